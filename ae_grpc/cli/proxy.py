@@ -1,0 +1,128 @@
+"""`ae proxy`."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+from rich.console import RenderableType
+
+from ae_grpc import v1alpha as pb
+from ae_grpc.cli.invocation import Invocation
+from ae_grpc.cli.output import as_json, table, text
+from ae_grpc.client.aio import AsyncClient
+from ae_grpc.client.private import PrivateProxy
+from ae_grpc.errors import ApiError, Error
+from ae_grpc.names import ExperimentName, ProgramName
+from ae_grpc.results.naming import nickname
+from ae_grpc.results.undelivered import submission_as_json, undelivered
+
+app = typer.Typer(help="Inspect and repair the proxy.", no_args_is_help=True)
+
+_Programs = Annotated[
+    list[str] | None, typer.Argument(help="Program IDs or names. Default: every rejected result.")
+]
+
+
+@app.command()
+def status(context: typer.Context) -> None:
+    """Show the leases, and the results that are pending or rejected."""
+    invocation = Invocation.of(context)
+
+    async def command(client: AsyncClient) -> None:
+        proxy = await client.get_proxy_status()
+        leases = [each async for each in client.list_leases()]
+        pending = [s async for s in client.list_submissions(state=pb.Submission.STATE_PENDING)]
+        rejected = [s async for s in client.list_submissions(state=pb.Submission.STATE_REJECTED)]
+        document = {
+            "address": client.endpoint.address,
+            "proxy": as_json(proxy),
+            "leases": [as_json(each) for each in leases],
+            "pending": [submission_as_json(each) for each in pending],
+            "rejected": [submission_as_json(each) for each in rejected],
+        }
+        invocation.output.result(
+            document,
+            f"ae-proxy {proxy.version} at {client.endpoint.address}, upstream {proxy.upstream}\n"
+            f"State in {proxy.state_folder}, with {proxy.cached_source_bytes >> 20} MiB of source",
+            *_lease_section(leases),
+            *_submission_section("Pending", pending),
+            *_submission_section("Rejected", rejected),
+        )
+
+    invocation.with_client(command)
+
+
+@app.command()
+def retry(context: typer.Context, programs: _Programs = None) -> None:
+    """Send rejected or waiting results upstream again."""
+    invocation = Invocation.of(context)
+
+    async def command(client: AsyncClient) -> None:
+        chosen = await undelivered(client, programs or [])
+        retried = [await client.retry_submission(each.program) for each in chosen]
+        invocation.output.result(
+            [submission_as_json(each) for each in retried],
+            f"Results on their way again: {len(retried)}. `ae proxy status` shows any that fail.",
+        )
+
+    invocation.with_client(command)
+
+
+@app.command()
+def export(context: typer.Context, programs: _Programs = None) -> None:
+    """Print rejected or waiting results as JSON, with their source code."""
+    invocation = Invocation.of(context)
+    invocation.json = True
+
+    async def command(client: AsyncClient) -> None:
+        documents = []
+        for each in await undelivered(client, programs or []):
+            program = await client.get_program(each.program, allow_stale=True)
+            documents.append(submission_as_json(each) | {"content": as_json(program.content)})
+        invocation.output.result(documents)
+
+    invocation.with_client(command)
+
+
+@app.command()
+def stop(context: typer.Context) -> None:
+    """Stop the private proxy, once it has delivered what it can."""
+    invocation = Invocation.of(context)
+    with invocation.reporting_errors():
+        proxy = invocation.target().proxy
+        if not isinstance(proxy, PrivateProxy):
+            raise Error(
+                f"The proxy at {proxy.address} is not a private one.", remedy="Send it SIGTERM."
+            )
+        stopped = proxy.stop()
+        said = "has stopped" if stopped else "was not running"
+        invocation.output.result({"stopped": stopped}, f"The private proxy {said}.")
+
+
+def _whose(program: str) -> tuple[str, str]:
+    return nickname(ExperimentName.within(program)), ProgramName(program).id
+
+
+def _lease_section(leases: list[pb.Lease]) -> Iterator[RenderableType]:
+    yield text(f"\nLeases: {len(leases)}", "bold")
+    if leases:
+        rows = (
+            (
+                *_whose(each.program),
+                each.worker,
+                f"{each.expire_time.ToDatetime():%H:%M:%S}",
+                each.deaths,
+            )
+            for each in leases
+        )
+        yield table(("Experiment", "Program", "Worker", "Ends (UTC)", "Deaths"), rows)
+
+
+def _submission_section(title: str, submissions: list[pb.Submission]) -> Iterator[RenderableType]:
+    yield text(f"\n{title} results: {len(submissions)}", "bold")
+    if submissions:
+        rows = (
+            (*_whose(each.program), each.failed_attempts, ApiError.from_status(each.error))
+            for each in submissions
+        )
+        yield table(("Experiment", "Program", "Failed attempts", "Reason"), rows)

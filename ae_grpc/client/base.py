@@ -1,0 +1,101 @@
+"""What `Client` and `AsyncClient` share: everything but the call itself."""
+
+import inspect
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, TypeVar
+
+from google.longrunning import operations_pb2_grpc
+from google.longrunning import operations_proto_pb2 as lro
+
+from ae_grpc import v1alpha as pb
+from ae_grpc.client import calls
+from ae_grpc.client.endpoint import Endpoint, policy_of
+from ae_grpc.errors import ApiError, DeadlineExceededError, UnavailableError
+from ae_grpc.rpcs import method_of
+from ae_grpc.v1alpha import (
+    alpha_evolve_service_pb2_grpc,
+    engine_service_pb2_grpc,
+    proxy_service_pb2_grpc,
+    session_service_pb2_grpc,
+)
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+_PROXY_GONE = (pb.ErrorReason.ERROR_REASON_UNSPECIFIED, pb.ErrorReason.ERROR_REASON_SHUTTING_DOWN)
+
+
+class BaseClient:
+    """The generated stubs on one channel.
+
+    Attributes:
+        endpoint: The proxy that the client talks to.
+        engine: Where experiments are launched unless a call says otherwise, or "".
+    """
+
+    _STUBS: ClassVar[list[Callable[[Any], Any]]] = [
+        alpha_evolve_service_pb2_grpc.AlphaEvolveServiceStub,
+        engine_service_pb2_grpc.EngineServiceStub,
+        operations_pb2_grpc.OperationsStub,
+        proxy_service_pb2_grpc.ProxyServiceStub,
+        session_service_pb2_grpc.SessionServiceStub,
+    ]
+
+    def __init__(self, endpoint: Endpoint, engine: str, channel: object) -> None:
+        self.endpoint = endpoint
+        self.engine = engine
+        self._rpcs = {
+            name: rpc for stub in self._STUBS for name, rpc in vars(stub(channel)).items()
+        }
+
+    def _invoke(self, call: calls.Call[Any]) -> Any:
+        """Starts a call on its stub, and returns whatever the stub does."""
+        request, method = call.request, method_of(call.request)
+        if isinstance(request, pb.LaunchExperimentRequest) and not request.parent:
+            request.parent = self.engine
+        return self._rpcs[method.name](
+            request,
+            timeout=policy_of(method).timeout if call.timeout is None else call.timeout,
+            metadata=self.endpoint.metadata,
+        )
+
+    def _needs_probe(self, call: calls.Call[Any]) -> bool:
+        """Whether to make sure first that a private proxy is up, as the call cannot be repeated."""
+        return bool(self.endpoint.revive) and not policy_of(method_of(call.request)).repeatable
+
+    def _reviver(self, call: calls.Call[Any], error: ApiError) -> Callable[[], None] | None:
+        """Returns what starts the proxy again, if the call can then be repeated with some hope."""
+        gone = isinstance(error, UnavailableError) and error.reason in _PROXY_GONE
+        return self.endpoint.revive if gone and not self._needs_probe(call) else None
+
+
+def named_after(describe: Callable[..., Any], method: _Method) -> _Method:
+    """Gives a client's method the name, help and parameters of its description in `calls`."""
+    method.__name__ = method.__qualname__ = describe.__name__
+    method.__doc__ = describe.__doc__
+    this = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
+    parameters = inspect.signature(describe).parameters.values()
+    vars(method)["__signature__"] = inspect.Signature([this, *parameters])
+    return method
+
+
+def turn_page(call: calls.Call[Any], page: Any) -> bool:
+    """Points a list's request at the next page, and says whether there is one."""
+    request: Any = call.request
+    request.page_token = page.next_page_token
+    return bool(page.next_page_token)
+
+
+def waits_for(name: str, timeout: float | None) -> Iterator[calls.Call[lro.Operation]]:
+    """Yields calls that wait for an operation, until `timeout` is spent."""
+    deadline = None if timeout is None else time.monotonic() + timeout
+    while True:
+        yield calls.wait_operation(name, deadline and max(0, deadline - time.monotonic()))
+        if deadline is not None and time.monotonic() >= deadline:
+            raise DeadlineExceededError(f"The operation {name} is not done yet. It goes on.")
+
+
+def result_of(operation: lro.Operation) -> pb.AlphaEvolveExperiment:
+    """Returns the response of an operation that is done, or raises its error."""
+    if operation.HasField("error"):
+        raise ApiError.from_status(operation.error)
+    return pb.AlphaEvolveExperiment.FromString(operation.response.value)

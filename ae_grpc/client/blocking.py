@@ -1,0 +1,130 @@
+"""The blocking client."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+import grpc
+from google.longrunning import operations_proto_pb2 as lro
+
+from ae_grpc import v1alpha as pb
+from ae_grpc.client import calls
+from ae_grpc.client.base import BaseClient, named_after, result_of, turn_page, waits_for
+from ae_grpc.client.calls import Call
+from ae_grpc.client.endpoint import Endpoint
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _unary(describe: Callable[P, Call[T]]) -> Callable[Concatenate["Client", P], T]:
+    def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        call = describe(*args, **kwargs)
+        return call.result(self._send(call))
+
+    return named_after(describe, method)
+
+
+def _paged(
+    describe: Callable[P, Call[Iterable[T]]],
+) -> Callable[Concatenate["Client", P], Iterator[T]]:
+    def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
+        call, more = describe(*args, **kwargs), True
+        while more:
+            page = self._send(call)
+            yield from call.result(page)
+            more = turn_page(call, page)
+
+    return named_after(describe, method)
+
+
+def _stream(describe: Callable[P, Call[T]]) -> Callable[Concatenate["Client", P], Iterator[T]]:
+    def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
+        call = describe(*args, **kwargs)
+        if self._needs_probe(call):
+            self.get_proxy_status()
+        stream = self._invoke(call)
+        try:
+            yield from stream
+        except grpc.RpcError as failure:
+            raise self.endpoint.error_from(failure) from None
+        finally:
+            stream.cancel()
+
+    return named_after(describe, method)
+
+
+class Client(BaseClient):
+    """A connection to a proxy, which threads may share. `ae_grpc.connect()` makes one.
+
+    A call that fails raises a subclass of `ApiError`.
+    """
+
+    def __init__(self, endpoint: Endpoint, engine: str = "") -> None:
+        self._channel = endpoint.open()
+        super().__init__(endpoint, engine, self._channel)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def wait(
+        self, operation: lro.Operation, timeout: float | None = None
+    ) -> pb.AlphaEvolveExperiment:
+        """Waits for a start or a resume, and returns the experiment or raises the error."""
+        waits = waits_for(operation.name, timeout)
+        while not operation.done:
+            operation = self._send(next(waits))
+        return result_of(operation)
+
+    list_engines = _paged(calls.list_engines)
+    create_session = _unary(calls.create_session)
+    get_session = _unary(calls.get_session)
+    list_sessions = _paged(calls.list_sessions)
+    delete_session = _unary(calls.delete_session)
+    create_experiment = _unary(calls.create_experiment)
+    get_experiment = _unary(calls.get_experiment)
+    list_experiments = _paged(calls.list_experiments)
+    delete_experiment = _unary(calls.delete_experiment)
+    start_experiment = _unary(calls.start_experiment)
+    resume_experiment = _unary(calls.resume_experiment)
+    create_program = _unary(calls.create_program)
+    get_program = _unary(calls.get_program)
+    list_programs = _paged(calls.list_programs)
+    acquire_programs = _unary(calls.acquire_programs)
+    submit_evaluations = _unary(calls.submit_evaluations)
+    get_operation = _unary(calls.get_operation)
+    wait_operation = _unary(calls.wait_operation)
+    list_operations = _paged(calls.list_operations)
+    delete_operation = _unary(calls.delete_operation)
+    cancel_operation = _unary(calls.cancel_operation)
+    launch_experiment = _unary(calls.launch_experiment)
+    find_launch = _unary(calls.find_launch)
+    lease_programs = _unary(calls.lease_programs)
+    renew_lease = _unary(calls.renew_lease)
+    release_lease = _unary(calls.release_lease)
+    list_leases = _paged(calls.list_leases)
+    record_evaluations = _unary(calls.record_evaluations)
+    list_submissions = _paged(calls.list_submissions)
+    retry_submission = _unary(calls.retry_submission)
+    watch_experiment = _stream(calls.watch_experiment)
+    get_summary = _unary(calls.get_summary)
+    list_known_experiments = _paged(calls.list_known_experiments)
+    get_proxy_status = _unary(calls.get_proxy_status)
+    stop_proxy = _unary(calls.stop_proxy)
+
+    def _send(self, call: Call[Any], *, revived: bool = False) -> Any:
+        if self._needs_probe(call):
+            self.get_proxy_status()
+        try:
+            return self._invoke(call)
+        except grpc.RpcError as failure:
+            error = self.endpoint.error_from(failure)
+        if revived or not (revive := self._reviver(call, error)):
+            raise error
+        revive()
+        return self._send(call, revived=True)

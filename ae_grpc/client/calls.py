@@ -1,0 +1,346 @@
+"""Every method of the clients, as a description of the call to make.
+
+`Client` and `AsyncClient` differ only in how they carry these out. Names may be plain strings.
+`timeout` is in seconds, for each page of a list; unset, it comes from the service config.
+"""
+
+import uuid
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from google.longrunning import operations_proto_pb2 as lro
+from google.protobuf.message import Message
+
+from ae_grpc import v1alpha as pb
+from ae_grpc.times import duration
+
+T = TypeVar("T")
+Seconds = float | None
+
+
+def _whole(response: Any) -> Any:
+    return response
+
+
+def _nothing(response: Any) -> None:
+    return None
+
+
+@dataclass(frozen=True)
+class Call(Generic[T]):
+    """A request, its deadline, and how to get a `T` from the response."""
+
+    request: Message
+    timeout: Seconds
+    result: Callable[[Any], T] = _whole
+
+
+def list_engines(collection: str, *, timeout: Seconds = None) -> Call[Iterable[pb.Engine]]:
+    """Iterates over the engines of a collection."""
+    return Call(pb.ListEnginesRequest(parent=collection), timeout, lambda page: page.engines)
+
+
+def create_session(
+    engine: str, session: pb.Session | None = None, *, session_id: str = "", timeout: Seconds = None
+) -> Call[pb.Session]:
+    """Creates a session to hold experiments."""
+    request = pb.CreateSessionRequest(parent=engine, session=session, session_id=session_id)
+    return Call(request, timeout)
+
+
+def get_session(name: str, *, timeout: Seconds = None) -> Call[pb.Session]:
+    """Returns a session."""
+    return Call(pb.GetSessionRequest(name=name), timeout)
+
+
+def list_sessions(
+    engine: str,
+    *,
+    filter: str = "",  # noqa: A002 (the field's name)
+    order_by: str = "",
+    page_size: int = 0,
+    timeout: Seconds = None,
+) -> Call[Iterable[pb.Session]]:
+    """Iterates over the sessions of an engine."""
+    request = pb.ListSessionsRequest(
+        parent=engine, filter=filter, order_by=order_by, page_size=page_size
+    )
+    return Call(request, timeout, lambda page: page.sessions)
+
+
+def delete_session(name: str, *, timeout: Seconds = None) -> Call[None]:
+    """Deletes a session with its experiments."""
+    return Call(pb.DeleteSessionRequest(name=name), timeout, _nothing)
+
+
+def create_experiment(
+    session: str, config: pb.AlphaEvolveExperimentConfig, *, timeout: Seconds = None
+) -> Call[pb.AlphaEvolveExperiment]:
+    """Creates an experiment, which then needs a seed and a start."""
+    request = pb.CreateAlphaEvolveExperimentRequest(
+        parent=session, alpha_evolve_experiment=pb.AlphaEvolveExperiment(config=config)
+    )
+    return Call(request, timeout)
+
+
+def get_experiment(
+    name: str, *, allow_stale: bool = False, timeout: Seconds = None
+) -> Call[pb.AlphaEvolveExperiment]:
+    """Returns an experiment; with `allow_stale`, the stored one if upstream cannot answer."""
+    return Call(pb.GetAlphaEvolveExperimentRequest(name=name, allow_stale=allow_stale), timeout)
+
+
+def list_experiments(
+    session: str, *, page_size: int = 0, timeout: Seconds = None
+) -> Call[Iterable[pb.AlphaEvolveExperiment]]:
+    """Iterates over the experiments of a session, or of all if the session's ID is `-`."""
+    request = pb.ListAlphaEvolveExperimentsRequest(parent=session, page_size=page_size)
+    return Call(request, timeout, lambda page: page.alpha_evolve_experiments)
+
+
+def delete_experiment(name: str, *, timeout: Seconds = None) -> Call[None]:
+    """Deletes an experiment and all of its programs."""
+    return Call(pb.DeleteAlphaEvolveExperimentAndProgramsRequest(name=name), timeout, _nothing)
+
+
+def start_experiment(name: str, *, timeout: Seconds = None) -> Call[lro.Operation]:
+    """Starts an experiment. `wait` takes the operation that this returns."""
+    return Call(pb.StartExperimentRequest(name=name), timeout)
+
+
+def resume_experiment(name: str, *, timeout: Seconds = None) -> Call[lro.Operation]:
+    """Resumes a paused or completed experiment. `wait` takes the operation that this returns."""
+    return Call(pb.ResumeExperimentRequest(name=name), timeout)
+
+
+def create_program(
+    experiment: str,
+    content: pb.AlphaEvolveProgramContent,
+    evaluation: pb.AlphaEvolveProgramEvaluation,
+    *,
+    timeout: Seconds = None,
+) -> Call[pb.AlphaEvolveProgram]:
+    """Uploads the seed with its scores."""
+    seed = pb.AlphaEvolveProgram(content=content, evaluation=evaluation)
+    request = pb.CreateAlphaEvolveProgramRequest(parent=experiment, alpha_evolve_program=seed)
+    return Call(request, timeout)
+
+
+def get_program(
+    name: str, *, allow_stale: bool = False, timeout: Seconds = None
+) -> Call[pb.AlphaEvolveProgram]:
+    """Returns a program."""
+    return Call(pb.GetAlphaEvolveProgramRequest(name=name, allow_stale=allow_stale), timeout)
+
+
+def list_programs(
+    experiment: str,
+    *,
+    state: str = "",
+    order_by: str = "",
+    omit_content: bool = False,
+    allow_stale: bool = False,
+    page_size: int = 0,
+    timeout: Seconds = None,
+) -> Call[Iterable[pb.AlphaEvolveProgram]]:
+    """Iterates over programs: newest first, or in an order such as `"accuracy desc"`."""
+    request = pb.ListAlphaEvolveProgramsRequest(
+        parent=experiment,
+        state_filter=state,
+        order_by=order_by,
+        omit_content=omit_content,
+        allow_stale=allow_stale,
+        page_size=page_size,
+    )
+    return Call(request, timeout, lambda page: page.alpha_evolve_programs)
+
+
+def acquire_programs(
+    experiment: str, count: int = 1, *, timeout: Seconds = None
+) -> Call[list[pb.AlphaEvolveProgram]]:
+    """Takes up to `count` candidates that are ready now, for 30 minutes."""
+    request = pb.AcquireProgramsRequest(parent=experiment, desired_programs_count=count)
+    return Call(request, timeout, lambda response: list(response.programs))
+
+
+def submit_evaluations(
+    experiment: str,
+    submissions: Iterable[pb.AlphaEvolveProgramEvaluationSubmission],
+    *,
+    timeout: Seconds = None,
+) -> Call[None]:
+    """Returns once upstream has every result. An error's `detail(BatchOutcome)` has each fate."""
+    request = pb.SubmitProgramsEvaluationsRequest(
+        parent=experiment, evaluation_submissions=submissions
+    )
+    return Call(request, timeout, _nothing)
+
+
+def get_operation(name: str, *, timeout: Seconds = None) -> Call[lro.Operation]:
+    """Returns an operation as it stands."""
+    return Call(lro.GetOperationRequest(name=name), timeout)
+
+
+def wait_operation(
+    name: str, max_wait: Seconds = None, *, timeout: Seconds = None
+) -> Call[lro.Operation]:
+    """Returns an operation once it is done, or as it stands after `max_wait` seconds."""
+    return Call(lro.WaitOperationRequest(name=name, timeout=duration(max_wait)), timeout)
+
+
+def list_operations(
+    experiment: str = "", *, page_size: int = 0, timeout: Seconds = None
+) -> Call[Iterable[lro.Operation]]:
+    """Iterates over the operations of one experiment, or of all."""
+    request = lro.ListOperationsRequest(name=experiment, page_size=page_size)
+    return Call(request, timeout, lambda page: page.operations)
+
+
+def delete_operation(name: str, *, timeout: Seconds = None) -> Call[None]:
+    """Forgets an operation that is done."""
+    return Call(lro.DeleteOperationRequest(name=name), timeout, _nothing)
+
+
+def cancel_operation(name: str, *, timeout: Seconds = None) -> Call[None]:
+    """Raises `UnimplementedError` with today's upstreams, which cannot take a start back."""
+    return Call(lro.CancelOperationRequest(name=name), timeout, _nothing)
+
+
+def launch_experiment(
+    config: pb.AlphaEvolveExperimentConfig | None = None,
+    seed: pb.AlphaEvolveProgramContent | None = None,
+    seed_evaluation: pb.AlphaEvolveProgramEvaluation | None = None,
+    *,
+    engine: str = "",
+    request_id: str = "",
+    main_metric: str = "",
+    minimize: Iterable[str] = (),
+    task_key: str = "",
+    task_version: str = "",
+    timeout: Seconds = None,
+) -> Call[pb.Launch]:
+    """Creates, seeds and starts an experiment in `engine`, which by default is the client's.
+
+    Repeating a `request_id` continues that launch, and needs no other argument.
+    """
+    request = pb.LaunchExperimentRequest(
+        parent=engine,
+        request_id=request_id or uuid.uuid4().hex,
+        config=config,
+        seed=seed,
+        seed_evaluation=seed_evaluation,
+        main_metric=main_metric,
+        minimized_metrics=minimize,
+        task_key=task_key,
+        task_version=task_version,
+    )
+    return Call(request, timeout)
+
+
+def find_launch(task_key: str, *, timeout: Seconds = None) -> Call[pb.Launch]:
+    """Returns the latest launch with this `task_key`."""
+    return Call(pb.FindLaunchRequest(task_key=task_key), timeout)
+
+
+def lease_programs(
+    experiment: str,
+    count: int = 1,
+    *,
+    lease_duration: Seconds = None,
+    max_wait: Seconds = None,
+    wait_while_paused: bool = False,
+    worker: str = "",
+    timeout: Seconds = None,
+) -> Call[pb.LeaseProgramsResponse]:
+    """Waits for up to `count` candidates, or for the experiment to pause or end."""
+    request = pb.LeaseProgramsRequest(
+        parent=experiment,
+        max_programs=count,
+        lease_duration=duration(lease_duration),
+        max_wait=duration(max_wait),
+        wait_while_paused=wait_while_paused,
+        worker=worker,
+    )
+    return Call(request, timeout)
+
+
+def renew_lease(
+    program: pb.AlphaEvolveProgram, lease_duration: Seconds = None, *, timeout: Seconds = None
+) -> Call[pb.RenewLeaseResponse]:
+    """Extends the lease on a leased program. `FailedPreconditionError` means that it is lost."""
+    request = pb.RenewLeaseRequest(
+        name=program.name, lock_token=program.lock_token, lease_duration=duration(lease_duration)
+    )
+    return Call(request, timeout)
+
+
+def release_lease(program: pb.AlphaEvolveProgram, *, timeout: Seconds = None) -> Call[None]:
+    """Gives a leased program back, for another worker to take."""
+    request = pb.ReleaseLeaseRequest(name=program.name, lock_token=program.lock_token)
+    return Call(request, timeout, _nothing)
+
+
+def list_leases(
+    experiment: str = "", *, page_size: int = 0, timeout: Seconds = None
+) -> Call[Iterable[pb.Lease]]:
+    """Iterates over the leases of one experiment, or of all."""
+    request = pb.ListLeasesRequest(parent=experiment, page_size=page_size)
+    return Call(request, timeout, lambda page: page.leases)
+
+
+def record_evaluations(
+    experiment: str, results: Iterable[pb.Result], *, timeout: Seconds = None
+) -> Call[list[pb.Receipt]]:
+    """Returns a receipt for each result once it is on the proxy's disk."""
+    request = pb.RecordEvaluationsRequest(parent=experiment, results=results)
+    return Call(request, timeout, lambda response: list(response.receipts))
+
+
+def list_submissions(
+    experiment: str = "",
+    *,
+    state: pb.Submission.State.ValueType = pb.Submission.STATE_UNSPECIFIED,
+    page_size: int = 0,
+    timeout: Seconds = None,
+) -> Call[Iterable[pb.Submission]]:
+    """Iterates over the stored results of one experiment, or of all, with their fates."""
+    request = pb.ListSubmissionsRequest(parent=experiment, state=state, page_size=page_size)
+    return Call(request, timeout, lambda page: page.submissions)
+
+
+def retry_submission(program: str, *, timeout: Seconds = None) -> Call[pb.Submission]:
+    """Has the proxy send a rejected or waiting result again now."""
+    return Call(pb.RetrySubmissionRequest(name=program), timeout)
+
+
+def watch_experiment(
+    name: str, cursor: str = "", *, timeout: Seconds = None
+) -> Call[pb.ExperimentEvent]:
+    """Iterates over the events after `cursor`, until the experiment has ended."""
+    return Call(pb.WatchExperimentRequest(name=name, cursor=cursor), timeout)
+
+
+def get_summary(
+    name: str, *, allow_stale: bool = False, timeout: Seconds = None
+) -> Call[pb.ExperimentSummary]:
+    """Returns an experiment with how it is scored and how far it has come."""
+    return Call(pb.GetExperimentSummaryRequest(name=name, allow_stale=allow_stale), timeout)
+
+
+def list_known_experiments(
+    *, page_size: int = 0, timeout: Seconds = None
+) -> Call[Iterable[pb.AlphaEvolveExperiment]]:
+    """Iterates over the experiments that the proxy has seen, without asking upstream."""
+    request = pb.ListKnownExperimentsRequest(page_size=page_size)
+    return Call(request, timeout, lambda page: page.alpha_evolve_experiments)
+
+
+def get_proxy_status(*, timeout: Seconds = None) -> Call[pb.ProxyStatus]:
+    """Describes the proxy."""
+    return Call(pb.GetProxyStatusRequest(), timeout)
+
+
+def stop_proxy(*, only_if_idle: bool = False, timeout: Seconds = None) -> Call[None]:
+    """Stops a private proxy."""
+    return Call(pb.StopProxyRequest(only_if_idle=only_if_idle), timeout, _nothing)

@@ -1,0 +1,123 @@
+"""Where a proxy is, and how a channel to it is set up."""
+
+import importlib.resources
+import json
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import grpc
+from google.protobuf.descriptor import MethodDescriptor
+from google.rpc import status_pb2
+
+from ae_grpc.addresses import is_local
+from ae_grpc.errors import ApiError, Error, UnavailableError
+from ae_grpc.rpcs import MAX_MESSAGE_BYTES
+
+SERVICE_CONFIG = importlib.resources.files("ae_grpc") / "service_config.json"
+
+
+class Policy(NamedTuple):
+    """What the service config says of a method."""
+
+    timeout: float | None
+    repeatable: bool
+
+
+_config = json.loads(SERVICE_CONFIG.read_bytes())
+# gRPC lets a call shorten the config's deadline but not lengthen it, so the deadlines are taken
+# out of what the channel gets, and each call applies its own.
+_POLICIES = {
+    (name["service"], name.get("method")): Policy(
+        float(timeout.removesuffix("s")) if timeout else None, "retryPolicy" in entry
+    )
+    for entry in _config["methodConfig"]
+    for timeout in [entry.pop("timeout", None)]
+    for name in entry["name"]
+}
+_CHANNEL_OPTIONS = [
+    ("grpc.service_config", json.dumps(_config)),
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
+    # A waiting call would not otherwise notice that the proxy's machine is gone.
+    ("grpc.keepalive_time_ms", 60_000),
+    ("grpc.http2.max_pings_without_data", 0),
+    # A restarted proxy must be found well within a lease.
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    # Or a new channel would inherit the back-off of one that has just failed.
+    ("grpc.use_local_subchannel_pool", 1),
+]
+
+
+def policy_of(method: MethodDescriptor) -> Policy:
+    service = method.containing_service.full_name
+    return _POLICIES.get((service, method.name), _POLICIES[service, None])
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """How to reach one proxy.
+
+    Attributes:
+        address: `HOST:PORT` or `unix:PATH`.
+        token: The proxy's token.
+        ca_file: PEM certificates to trust in place of the usual roots. Implies TLS.
+        tls: Whether to use TLS. By default, whenever the address is not on this machine.
+        revive: Starts the proxy again if it has gone.
+    """
+
+    address: str
+    token: str = field(default="", repr=False)
+    ca_file: str | os.PathLike[str] | None = None
+    tls: bool | None = None
+    revive: Callable[[], None] | None = field(default=None, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        if not (self.token.isascii() and self.token.isprintable()):
+            raise Error("The proxy's token can hold only printable ASCII characters.")
+
+    @property
+    def metadata(self) -> tuple[tuple[str, str], ...]:
+        return (("authorization", f"Bearer {self.token}"),) if self.token else ()
+
+    def open(self) -> grpc.Channel:
+        if credentials := self._credentials():
+            return grpc.secure_channel(self.address, credentials, self._options())
+        return grpc.insecure_channel(self.address, self._options())
+
+    def open_async(self) -> grpc.aio.Channel:
+        if credentials := self._credentials():
+            return grpc.aio.secure_channel(self.address, credentials, self._options())
+        return grpc.aio.insecure_channel(self.address, self._options())
+
+    def error_from(self, failure: Any) -> ApiError:
+        """Turns a `grpc.RpcError` of either kind of channel into our own error."""
+        status = status_pb2.Status(code=failure.code().value[0], message=failure.details() or "")
+        for key, value in failure.trailing_metadata() or ():
+            if key == "grpc-status-details-bin":
+                return ApiError.from_bytes(value)
+        if failure.code() is not grpc.StatusCode.UNAVAILABLE:
+            return ApiError.from_status(status)
+        return UnavailableError(
+            f"The proxy at {self.address} cannot be reached ({status.message}).",
+            remedy="Check that it is running, and that it "
+            + ("has TLS, or set AE_PROXY_TLS=0." if self._uses_tls else "does not expect TLS."),
+        )
+
+    @property
+    def _uses_tls(self) -> bool:
+        return bool(self.ca_file) or not is_local(self.address) if self.tls is None else self.tls
+
+    def _credentials(self) -> grpc.ChannelCredentials | None:
+        if not self._uses_tls:
+            return None
+        return grpc.ssl_channel_credentials(
+            Path(self.ca_file).read_bytes() if self.ca_file else None
+        )
+
+    def _options(self) -> list[tuple[str, Any]]:
+        # `http_proxy` would otherwise capture a local address too.
+        return [*_CHANNEL_OPTIONS, ("grpc.enable_http_proxy", int(not is_local(self.address)))]

@@ -1,0 +1,5 @@
+"""The bundled task."""
+
+from pathlib import Path
+
+CIRCLES = Path(__file__).parent / "circles"

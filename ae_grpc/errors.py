@@ -1,0 +1,202 @@
+"""The errors of ae-grpc, and their form on the wire."""
+
+from collections.abc import Iterable
+from typing import ClassVar, TypeVar
+
+import grpc
+from google.protobuf import any_pb2
+from google.protobuf.message import Message
+from google.rpc import error_details_pb2, status_pb2
+
+from ae_grpc.remedies import REMEDIES
+from ae_grpc.times import seconds_in
+from ae_grpc.v1alpha import ErrorReason
+
+DOMAIN = "ae-grpc"
+
+_Detail = TypeVar("_Detail", bound=Message)
+_CODES = {code.value[0]: code for code in grpc.StatusCode}
+_TRANSIENT_CODES = {
+    grpc.StatusCode.UNAVAILABLE,
+    grpc.StatusCode.DEADLINE_EXCEEDED,
+    grpc.StatusCode.CANCELLED,  # What a server that is stopping may answer.
+}
+_TRANSIENT_REASONS = {
+    ErrorReason.ERROR_REASON_TOO_MANY_WAITERS,
+    ErrorReason.ERROR_REASON_UPSTREAM_QUOTA,
+    ErrorReason.ERROR_REASON_UPSTREAM_UNAVAILABLE,
+}
+
+
+class Error(Exception):
+    """The root of every error that ae-grpc raises.
+
+    Attributes:
+        message: What went wrong.
+        remedy: What a person can do about it, or "".
+    """
+
+    def __init__(self, message: str, *, remedy: str = "") -> None:
+        super().__init__(message)
+        self.message = message
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        return f"{self.message} {self.remedy}".rstrip()
+
+    def as_json(self) -> dict[str, str]:
+        return {"message": self.message, "remedy": self.remedy}
+
+
+class TaskError(Error):
+    """A task's files or its evaluator cannot be used as they are."""
+
+
+class ApiError(Error):
+    """A call failed. There is a subclass for each status code that callers tell apart.
+
+    Attributes:
+        code: The gRPC status code.
+        reason: An `ErrorReason`, to be matched in place of the message.
+        details: Any further details, upstream's own among them.
+    """
+
+    code: grpc.StatusCode = grpc.StatusCode.UNKNOWN
+    _subclasses: ClassVar[dict[grpc.StatusCode, type["ApiError"]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        cls._subclasses.setdefault(cls.code, cls)
+
+    def __init__(
+        self,
+        message: str,
+        reason: ErrorReason.ValueType = ErrorReason.ERROR_REASON_UNSPECIFIED,
+        *,
+        remedy: str = "",
+        details: Iterable[any_pb2.Any] = (),
+    ) -> None:
+        super().__init__(message, remedy=remedy or REMEDIES.get(reason, ""))
+        self.reason = reason
+        self.details = list(details)
+
+    @property
+    def transient(self) -> bool:
+        """Whether the same call may succeed later with nobody doing anything."""
+        return self.code in _TRANSIENT_CODES or self.reason in _TRANSIENT_REASONS
+
+    @property
+    def retry_after(self) -> float:
+        """The seconds that the server asked callers to wait, or 0."""
+        info = self.detail(error_details_pb2.RetryInfo)
+        return seconds_in(info.retry_delay) if info else 0
+
+    def detail(self, kind: type[_Detail]) -> _Detail | None:
+        """Returns the first detail of this message type."""
+        found = kind()
+        return found if any(each.Unpack(found) for each in self.details) else None
+
+    def as_json(self) -> dict[str, str]:
+        return super().as_json() | {"code": self.code.name, "reason": ErrorReason.Name(self.reason)}
+
+    def to_status(self) -> status_pb2.Status:
+        status = status_pb2.Status(code=self.code.value[0], message=self.message)
+        if self.reason or self.remedy:
+            info = error_details_pb2.ErrorInfo(reason=ErrorReason.Name(self.reason), domain=DOMAIN)
+            if self.remedy:
+                info.metadata["remedy"] = self.remedy
+            status.details.add().Pack(info)
+        status.details.extend(self.details)
+        return status
+
+    def to_bytes(self) -> bytes:
+        return self.to_status().SerializeToString()
+
+    @staticmethod
+    def from_bytes(status: bytes) -> "ApiError":
+        return ApiError.from_status(status_pb2.Status.FromString(status))
+
+    @staticmethod
+    def from_status(
+        status: status_pb2.Status,
+        reason: ErrorReason.ValueType = ErrorReason.ERROR_REASON_UNSPECIFIED,
+    ) -> "ApiError":
+        """Returns the error of the right subclass, with `reason` unless the status has its own."""
+        remedy, details = "", []
+        for detail in status.details:
+            info = error_details_pb2.ErrorInfo()
+            if detail.Unpack(info) and info.domain == DOMAIN:
+                reason = dict(ErrorReason.items()).get(info.reason, reason)
+                remedy = info.metadata.get("remedy", "")
+            else:
+                details.append(detail)
+        code = _CODES.get(status.code, grpc.StatusCode.UNKNOWN)
+        kind = ApiError._subclasses.get(code, ApiError)
+        error = kind(status.message, reason, remedy=remedy, details=details)
+        error.code = code
+        return error
+
+
+class InvalidArgumentError(ApiError):
+    """The request is wrong whatever the state of things."""
+
+    code = grpc.StatusCode.INVALID_ARGUMENT
+
+
+class NotFoundError(ApiError):
+    """The resource does not exist."""
+
+    code = grpc.StatusCode.NOT_FOUND
+
+
+class AlreadyExistsError(ApiError):
+    """The name or request ID is taken."""
+
+    code = grpc.StatusCode.ALREADY_EXISTS
+
+
+class FailedPreconditionError(ApiError):
+    """The resource is in the wrong state for this call."""
+
+    code = grpc.StatusCode.FAILED_PRECONDITION
+
+
+class AbortedError(ApiError):
+    """The work was cut short, and can be asked for again."""
+
+    code = grpc.StatusCode.ABORTED
+
+
+class UnauthenticatedError(ApiError):
+    """The proxy refused the caller's token, or upstream refused the proxy's credentials."""
+
+    code = grpc.StatusCode.UNAUTHENTICATED
+
+
+class PermissionDeniedError(ApiError):
+    """The caller is known, but may not do this."""
+
+    code = grpc.StatusCode.PERMISSION_DENIED
+
+
+class ResourceExhaustedError(ApiError):
+    """A quota or a limit was reached. `transient` says whether waiting helps."""
+
+    code = grpc.StatusCode.RESOURCE_EXHAUSTED
+
+
+class UnavailableError(ApiError):
+    """The proxy or its upstream cannot answer now."""
+
+    code = grpc.StatusCode.UNAVAILABLE
+
+
+class DeadlineExceededError(ApiError):
+    """No answer came in time. The call may have taken effect all the same."""
+
+    code = grpc.StatusCode.DEADLINE_EXCEEDED
+
+
+class UnimplementedError(ApiError):
+    """The server does not offer this."""
+
+    code = grpc.StatusCode.UNIMPLEMENTED

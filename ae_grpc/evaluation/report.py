@@ -1,0 +1,84 @@
+"""Turning what an evaluator reported into an evaluation."""
+
+import json
+from collections.abc import Iterable
+
+from ae_grpc import v1alpha as pb
+from ae_grpc.scores import failure_of, make_evaluation, make_failure
+from ae_grpc.text import printable, shortened
+
+MAX_REPORT_BYTES = 16 << 20
+MAX_METRICS = 100
+# Google advises ten insights, one of which may be the reason for a failure.
+_MAX_INSIGHTS = 9
+_MAX_INSIGHT_LENGTH = 2000
+_MAX_NAME_LENGTH = 100
+
+
+class _BadReportError(Exception):
+    pass
+
+
+def read_report(data: bytes) -> pb.AlphaEvolveProgramEvaluation:
+    """Reads `{"score": …}` or `{"scores": [{"metric", "score"}]}`, with optional `insights`."""
+    if len(data) > MAX_REPORT_BYTES:
+        return failure(f"bad result: the result file is over {MAX_REPORT_BYTES >> 20} MiB")
+    try:
+        report = json.loads(data, parse_int=float)
+    except (ValueError, RecursionError) as error:
+        return failure(f"bad result: the result file is not JSON: {error}")
+    if not isinstance(report, dict):
+        return failure("bad result: the result file is not a JSON object")
+    insights = _insights(report.get("insights"))
+    try:
+        evaluation = make_evaluation(_scores(report), _tidy(insights))
+    except _BadReportError as error:
+        return failure(f"bad score: {error}", insights)
+    return failure(reason, insights) if (reason := failure_of(evaluation)) else evaluation
+
+
+def failure(
+    reason: str, insights: Iterable[tuple[str, str]] = ()
+) -> pb.AlphaEvolveProgramEvaluation:
+    """Builds a failure from text of any length and content."""
+    return make_failure(shortened(printable(reason), _MAX_INSIGHT_LENGTH), _tidy(insights))
+
+
+def _scores(report: dict[str, object]) -> dict[str, float]:
+    entries = report.get("scores")
+    if not isinstance(entries, list):
+        if "score" not in report:
+            raise _BadReportError('the result has neither a "score" nor a list of "scores"')
+        entries = [{"metric": "score", "score": report["score"]}]
+    if len(entries) > MAX_METRICS:
+        raise _BadReportError(f"there are more than {MAX_METRICS} metrics")
+    scores: dict[str, float] = {}
+    for entry in entries:
+        if not isinstance(entry, dict) or not isinstance(metric := entry.get("metric"), str):
+            raise _BadReportError(f'the entry {json.dumps(entry)} has no "metric"')
+        if metric in scores or not metric.isprintable() or len(metric) > _MAX_NAME_LENGTH:
+            raise _BadReportError(f"the metric name {metric!r} is repeated, unprintable or long")
+        if not isinstance(score := entry.get("score"), float):
+            raise _BadReportError(f"{metric} is {json.dumps(score)}, not a number")
+        scores[metric] = score
+    return scores
+
+
+def _insights(entries: object) -> list[tuple[str, str]]:
+    """Takes whatever shape was given: an odd remark must not cost a candidate its score."""
+    if isinstance(entries, dict):
+        return [(str(label), str(text)) for label, text in entries.items()]
+    return [
+        (str(each.get("label", "")), str(each.get("text", "")))
+        if isinstance(each, dict)
+        else ("note", str(each))
+        for each in (entries if isinstance(entries, list) else [entries])
+        if each
+    ]
+
+
+def _tidy(insights: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+    return [
+        (printable(label)[:_MAX_NAME_LENGTH], shortened(printable(text), _MAX_INSIGHT_LENGTH))
+        for label, text in list(insights)[:_MAX_INSIGHTS]
+    ]

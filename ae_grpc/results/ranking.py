@@ -1,0 +1,79 @@
+"""Which programs are best, and what their scores mean to a person."""
+
+from dataclasses import dataclass
+
+from ae_grpc import v1alpha as pb
+from ae_grpc.client.aio import AsyncClient
+from ae_grpc.errors import Error
+from ae_grpc.scores import failure_of, float32, negate_minimized, scores_of
+
+
+def main_metric(scoring: pb.Scoring) -> str:
+    return scoring.metrics[0].name if scoring.metrics else ""
+
+
+def fitness(program: pb.AlphaEvolveProgram, metric: str) -> float | None:
+    """Returns a score on which higher is better, or None if the program failed or lacks it."""
+    return None if failure_of(program.evaluation) else scores_of(program.evaluation).get(metric)
+
+
+def measured_scores(program: pb.AlphaEvolveProgram, scoring: pb.Scoring) -> dict[str, float]:
+    """Returns the scores as the evaluator gave them. A failure has none."""
+    scores = {} if failure_of(program.evaluation) else scores_of(program.evaluation)
+    return {name: _shortest(score) for name, score in negate_minimized(scores, scoring).items()}
+
+
+async def best_programs(
+    client: AsyncClient, experiment: str, metric: str, top: int, *, allow_stale: bool = False
+) -> list[pb.AlphaEvolveProgram]:
+    """Returns up to `top` programs, best first. Failures are never among them."""
+    best: list[pb.AlphaEvolveProgram] = []
+    order = '"{}" desc'.format(metric.replace('"', '""')) if metric else ""
+    ranked = client.list_programs(
+        experiment, order_by=order, page_size=top, allow_stale=allow_stale
+    )
+    async for program in ranked:
+        if fitness(program, metric) is None:
+            break
+        best.append(program)
+        if len(best) == top:
+            break
+    return best
+
+
+@dataclass(frozen=True)
+class Standing:
+    """An experiment's summary, with its seed and the best program so far."""
+
+    summary: pb.ExperimentSummary
+    seed: pb.AlphaEvolveProgram
+    best: pb.AlphaEvolveProgram
+
+    @property
+    def metric(self) -> str:
+        return main_metric(self.summary.scoring)
+
+    def score_of(self, program: pb.AlphaEvolveProgram) -> float | None:
+        return measured_scores(program, self.summary.scoring).get(self.metric)
+
+
+def beats(challenger: pb.AlphaEvolveProgram, holder: pb.AlphaEvolveProgram, metric: str) -> bool:
+    new, old = fitness(challenger, metric), fitness(holder, metric)
+    return new is not None and (old is None or new > old)
+
+
+async def get_standing(client: AsyncClient, experiment: str) -> Standing:
+    """The seed is the best program until another beats it. A tie is no gain."""
+    summary = await client.get_summary(experiment)
+    if not summary.experiment.initial_alpha_evolve_program:
+        raise Error(f"The experiment {experiment} has no seed.")
+    seed = await client.get_program(summary.experiment.initial_alpha_evolve_program)
+    metric = main_metric(summary.scoring)
+    leaders = await best_programs(client, experiment, metric, 1)
+    return Standing(summary, seed, next((p for p in leaders if beats(p, seed, metric)), seed))
+
+
+def _shortest(score: float) -> float:
+    """Drops the digits that widening a 32-bit float adds: 0.1, not 0.10000000149."""
+    shorter = (float(f"{score:.{digits}g}") for digits in range(6, 10))
+    return next((each for each in shorter if float32(each) == score), score)

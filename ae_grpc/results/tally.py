@@ -1,0 +1,47 @@
+"""The running totals of an experiment, kept up from its events."""
+
+import dataclasses
+from collections import Counter
+
+from ae_grpc import v1alpha as pb
+from ae_grpc.results.ranking import Standing, beats
+from ae_grpc.scores import failure_of, scores_of
+
+_SUSPICIOUS_TIES = 10
+
+
+class Tally:
+    """Starts from a standing, and takes the events after its cursor.
+
+    Attributes:
+        causes: The failures seen in events, by cause.
+    """
+
+    def __init__(self, standing: Standing) -> None:
+        self.standing = standing
+        self.evaluated = standing.summary.evaluated_count
+        self.failed = standing.summary.failed_count
+        self.causes: Counter[str] = Counter()
+        self._ties: int | None = 0  # None once any score has differed from the seed's.
+
+    @property
+    def budget(self) -> int:
+        return self.standing.summary.experiment.config.run_settings.max_programs - 1
+
+    def add(self, program: pb.AlphaEvolveProgram) -> str:
+        """Counts a completed program, and returns a notice if the scores look wrong."""
+        self.evaluated += 1
+        if failure := failure_of(program.evaluation):
+            self.failed += 1
+            self.causes[failure.partition(":")[0][:20]] += 1
+            return ""
+        if beats(program, self.standing.best, self.standing.metric):
+            self.standing = dataclasses.replace(self.standing, best=program)
+        tied = scores_of(program.evaluation) == scores_of(self.standing.seed.evaluation)
+        self._ties = self._ties + 1 if tied and self._ties is not None else None
+        if self._ties == min(_SUSPICIOUS_TIES, max(2, self.budget)):
+            return (
+                f"{self._ties} candidates scored exactly as the seed did. The evaluator may not be "
+                "reading the candidate from --program-dir."
+            )
+        return ""

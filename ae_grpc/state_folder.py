@@ -1,0 +1,44 @@
+"""The files in a proxy's state folder that its clients read too."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import filelock
+
+
+@dataclass(frozen=True)
+class StateFolder:
+    path: Path
+
+    @property
+    def token_file(self) -> Path:
+        return self.path / "token"
+
+    @property
+    def address_file(self) -> Path:
+        """Holds the gRPC address from the moment that the proxy takes calls."""
+        return self.path / "address"
+
+    @property
+    def log_file(self) -> Path:
+        """Where a private proxy logs."""
+        return self.path / "proxy.log"
+
+    def create(self) -> None:
+        """Makes the folder, or makes it its owner's alone."""
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.path.chmod(0o700)
+
+    def read_token(self) -> str:
+        return self.token_file.read_text(encoding="utf-8-sig").strip()
+
+    def proxy_lock(self) -> filelock.BaseFileLock:
+        """Returns the lock that a proxy holds while it lives."""
+        return filelock.FileLock(self.path / "proxy.lock", mode=0o600, thread_local=False)
+
+    def is_in_use(self) -> bool:
+        try:
+            with self.proxy_lock().acquire(blocking=False):
+                return False
+        except filelock.Timeout:
+            return True

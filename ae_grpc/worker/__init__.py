@@ -1,0 +1,1 @@
+"""Lease, evaluate, record."""

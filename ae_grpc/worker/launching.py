@@ -1,0 +1,132 @@
+"""Getting from a task to a running experiment: the one that it left unfinished, or a new one."""
+
+import enum
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ae_grpc import v1alpha as pb
+from ae_grpc.client.aio import AsyncClient
+from ae_grpc.errors import Error, NotFoundError, TaskError
+from ae_grpc.evaluation import Evaluator
+from ae_grpc.results.naming import nickname
+from ae_grpc.scores import failure_of, insights_of
+from ae_grpc.states import ENDED
+from ae_grpc.task import rules
+from ae_grpc.task.folder import Task
+from ae_grpc.worker.persistence import Notify, Persistence
+
+
+class Unfinished(enum.Enum):
+    """What to do about a run of the same task that has not ended."""
+
+    JOIN_IF_UNCHANGED = enum.auto()
+    JOIN = enum.auto()
+    LEAVE = enum.auto()
+
+
+async def evaluate_seed(task: Task, evaluator: Evaluator) -> pb.AlphaEvolveProgramEvaluation:
+    """Scores the seed, or raises `TaskError`: nothing is worth launching if the seed fails."""
+    evaluation = await evaluator.evaluate(task.seed)
+    if failure := failure_of(evaluation):
+        said = "".join(f"\n{label}: {text}" for label, text in insights_of(evaluation))
+        raise TaskError(
+            f"The seed does not score ({failure}).{said}",
+            remedy="Fix the seed or the evaluator. Nothing has been created.",
+        )
+    return evaluation
+
+
+@dataclass(frozen=True)
+class Launcher:
+    """One task on one proxy.
+
+    Attributes:
+        confirm: Called before a launch that costs money. It raises to call the launch off.
+    """
+
+    client: AsyncClient
+    task: Task
+    evaluator: Evaluator
+    notify: Notify
+    confirm: Callable[[], None]
+    main_metric: str = ""
+    minimize: tuple[str, ...] = ()
+
+    async def join_or_launch(self, unfinished: Unfinished = Unfinished.JOIN_IF_UNCHANGED) -> str:
+        """Returns the name of the experiment to serve."""
+        # The one call that does not persist, so that a wrong address fails at once.
+        local = (await self.client.get_proxy_status()).upstream == "local"
+        if not local and not self.client.engine:
+            raise Error(
+                "This proxy's upstream is Google.", remedy="Give --project, or set AE_PROJECT."
+            )
+        persist = Persistence(self.notify)
+        last = await persist(self._last_launch)
+        if unfinished is not Unfinished.LEAVE and await persist(lambda: self._is_live(last)):
+            unchanged = last.task_version == self._version
+            if unchanged or unfinished is Unfinished.JOIN:
+                await evaluate_seed(self.task, self.evaluator)  # Or all candidates might fail.
+                last = await persist(
+                    lambda: self.client.launch_experiment(request_id=last.request_id)
+                )
+                self.notify(f"Joined the unfinished run {nickname(last.experiment)}.")
+                return last.experiment
+            if last.state != pb.Launch.STATE_INTERRUPTED:
+                raise Error(
+                    "This task has an unfinished run, but its seed, evaluator or settings have "
+                    "changed since.",
+                    remedy="Add --new to start another run, or --join to go on with that one.",
+                )
+        return await self._launch(persist, last, local=local)
+
+    async def _launch(self, persist: Persistence, last: pb.Launch, *, local: bool) -> str:
+        task = self.task
+        for problem in (*rules.config_problems(task.config), *rules.seed_problems(task.seed)):
+            if local:
+                raise TaskError(problem)
+            self.notify(f"Google may refuse this: {problem}")
+        seed_evaluation = await evaluate_seed(task, self.evaluator)
+        if not local:
+            self.confirm()
+        launch = await persist(
+            lambda: self.client.launch_experiment(
+                task.config,
+                task.seed,
+                seed_evaluation,
+                # Two commands that start at the same moment agree on this, and share one run.
+                request_id=_digest(self._key, self._version, last.request_id),
+                main_metric=self.main_metric,
+                minimize=self.minimize,
+                task_key=self._key,
+                task_version=self._version,
+            )
+        )
+        self.notify(f"Launched {nickname(launch.experiment)}.")
+        return launch.experiment
+
+    async def _last_launch(self) -> pb.Launch:
+        try:
+            return await self.client.find_launch(self._key)
+        except NotFoundError:
+            return pb.Launch()
+
+    async def _is_live(self, launch: pb.Launch) -> bool:
+        if not launch.experiment:
+            return bool(launch.request_id)
+        try:
+            return (await self.client.get_experiment(launch.experiment)).state not in ENDED
+        except NotFoundError:
+            return False
+
+    @property
+    def _key(self) -> str:
+        return _digest(str(self.task.folder), self.client.engine)
+
+    @property
+    def _version(self) -> str:
+        return _digest(self.task.digest(), self.main_metric, *sorted(self.minimize))
+
+
+def _digest(*parts: str) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()

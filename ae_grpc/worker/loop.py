@@ -1,0 +1,150 @@
+"""The worker: it serves one experiment until that ends."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import socket
+from collections.abc import Callable
+from typing import TypedDict, Unpack
+
+from ae_grpc import v1alpha as pb
+from ae_grpc.client.aio import AsyncClient
+from ae_grpc.errors import Error, FailedPreconditionError
+from ae_grpc.evaluation import Evaluator
+from ae_grpc.times import seconds_in
+from ae_grpc.worker.assignment import Assignment
+from ae_grpc.worker.persistence import Notify, Persistence
+
+_Lease = pb.LeaseProgramsResponse
+_log = logging.getLogger("ae_grpc")
+
+# How often a waiting worker hears from the proxy what is holding the experiment up.
+_MAX_WAIT_SECONDS = 15.0
+
+
+class StalledError(Error):
+    """No candidate came within the worker's `stall_limit`."""
+
+
+class WorkerOptions(TypedDict, total=False):
+    """The options of a `Worker`.
+
+    Attributes:
+        workers: Evaluations at once; by default, one for each core.
+        resume: Resume the experiment when it pauses, instead of waiting for someone else to.
+        stall_limit: Seconds without a candidate after which to raise `StalledError`.
+        lease_duration: Seconds until the proxy gives up on this worker if it falls silent.
+        notify: Takes notices for people; by default they are logged as warnings.
+        on_event: Takes the experiment's events, which include other workers' results.
+        cursor: Where those events begin; by default, at the experiment's creation.
+    """
+
+    workers: int | None
+    resume: bool
+    stall_limit: float | None
+    lease_duration: float | None
+    notify: Notify
+    on_event: Callable[[pb.ExperimentEvent], None]
+    cursor: str
+
+
+class Worker:
+    """Evaluates an experiment's candidates, beside any number of other workers."""
+
+    def __init__(
+        self,
+        client: AsyncClient,
+        experiment: str,
+        evaluator: Evaluator,
+        **options: Unpack[WorkerOptions],
+    ) -> None:
+        self._client = client
+        self._experiment = experiment
+        self._evaluator = evaluator
+        self._options = options
+        self._slots = options.get("workers") or _cores()
+        self._notify = options.get("notify", _log.warning)
+        self._persist = Persistence(self._notify)
+        self._cursor = options.get("cursor", "")
+        self._notice = ""
+
+    async def run(self) -> None:
+        """Returns when the experiment has completed or failed.
+
+        If it is cancelled, running evaluations are killed and their candidates released, and
+        results that are ready are still recorded.
+        """
+        try:
+            async with asyncio.TaskGroup() as group:
+                watching = group.create_task(self._persist(self._watch))
+                await self._serve(group)
+                await asyncio.wait([watching], timeout=_MAX_WAIT_SECONDS)
+                watching.cancel()
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+
+    async def _serve(self, group: asyncio.TaskGroup) -> None:
+        running: set[asyncio.Task[None]] = set()
+        while True:
+            if len(running) >= self._slots:
+                await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+            running = {task for task in running if not task.done()}
+            lease = await self._lease(self._slots - len(running))
+            for program in lease.programs:
+                assignment = Assignment(self._client, self._persist, program, lease)
+                running.add(group.create_task(assignment.carry_out(self._evaluator)))
+            if lease.outcome == _Lease.OUTCOME_ENDED:
+                for task in running:
+                    task.cancel()
+                return
+            if lease.outcome == _Lease.OUTCOME_PAUSED:
+                await self._resume()
+            self._check_progress(lease)
+
+    async def _lease(self, count: int) -> pb.LeaseProgramsResponse:
+        return await self._persist(
+            lambda: self._client.lease_programs(
+                self._experiment,
+                count,
+                lease_duration=self._options.get("lease_duration"),
+                max_wait=min(_MAX_WAIT_SECONDS, (self._options.get("stall_limit") or 1e9) / 4),
+                wait_while_paused=not self._options.get("resume"),
+                worker=f"{socket.gethostname()}:{os.getpid()}",
+            )
+        )
+
+    async def _resume(self) -> None:
+        async def resume() -> None:
+            await self._client.wait(await self._client.resume_experiment(self._experiment))
+
+        self._notify("The experiment is paused. Resuming it.")
+        try:
+            await self._persist(resume)
+        except FailedPreconditionError as error:
+            if error.reason:
+                raise
+            await asyncio.sleep(1)  # Someone else has resumed it, which takes a moment to show.
+
+    def _check_progress(self, lease: pb.LeaseProgramsResponse) -> None:
+        limit, idle = (
+            self._options.get("stall_limit"),
+            seconds_in(lease.idle_time),
+        )
+        if limit and idle >= limit:
+            raise StalledError(f"No candidate has come for {idle:.0f} s. {lease.notice}".strip())
+        if lease.notice and lease.notice != self._notice:
+            self._notify(lease.notice)
+        self._notice = lease.notice
+
+    async def _watch(self) -> None:
+        if on_event := self._options.get("on_event"):
+            events = self._client.watch_experiment(self._experiment, self._cursor)
+            async with contextlib.aclosing(events):
+                async for event in events:
+                    self._cursor = event.cursor
+                    on_event(event)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
