@@ -1,0 +1,1 @@
+"""The gRPC proxy for AlphaEvolve, and the local engine."""

@@ -1,0 +1,1 @@
+"""What the proxy knows of upstream's experiments and programs."""

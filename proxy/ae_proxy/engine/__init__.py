@@ -1,0 +1,1 @@
+"""The local engine: an AlphaEvolve that needs no account."""

@@ -1,0 +1,25 @@
+"""What the engine's handlers take from the world, so that a test can fix it."""
+
+import random
+import secrets
+from dataclasses import dataclass
+
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from ae_grpc.times import timestamp
+
+
+@dataclass(frozen=True)
+class Context:
+    now: float
+    random: random.Random
+    lock_seconds: float
+
+    @property
+    def timestamp(self) -> Timestamp:
+        return timestamp(self.now)
+
+
+def new_id() -> str:
+    """Returns an ID like Google's: digits that say nothing of order."""
+    return str(10**17 + secrets.randbelow(9 * 10**17))

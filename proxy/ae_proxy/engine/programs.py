@@ -1,0 +1,71 @@
+"""The engine's programs: the seed, and reading them."""
+
+import hashlib
+
+from ae_grpc import v1alpha as pb
+from ae_grpc.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError
+from ae_grpc.names import ProgramName
+from ae_grpc.states import ExperimentState, ProgramState
+from ae_grpc.task.rules import seed_problems
+from ae_proxy.engine import experiments
+from ae_proxy.engine.context import Context, new_id
+from ae_proxy.store import catalog, listing
+from ae_proxy.store.database import Connection, Transaction
+
+
+def create_seed(
+    tx: Transaction, request: pb.CreateAlphaEvolveProgramRequest, context: Context
+) -> pb.AlphaEvolveProgram:
+    experiment, given = (
+        experiments.load(tx, request.parent, context.now),
+        request.alpha_evolve_program,
+    )
+    if problem := next(seed_problems(given.content), None):
+        raise InvalidArgumentError(problem)
+    check_scores(given.evaluation)
+    if experiment.resource.state != ExperimentState.CREATED:
+        raise experiments.wrong_state("seed", experiment)
+    if experiment.resource.initial_alpha_evolve_program:
+        raise FailedPreconditionError("The experiment has its initial program already.")
+    seed = pb.AlphaEvolveProgram(
+        name=ProgramName.under(request.parent, new_id()),
+        create_time=context.timestamp,
+        state=ProgramState.COMPLETED,
+        content=given.content,
+        evaluation=given.evaluation,
+    )
+    claim(tx, experiment.id, seed.content)
+    catalog.put(tx, experiment.id, seed)
+    tx.run(
+        "UPDATE experiments SET seed = ?, main_metric = ? WHERE id = ?",
+        seed.name, seed.evaluation.scores.scores[0].metric, experiment.id,
+    )  # fmt: skip
+    return seed
+
+
+def get(
+    db: Connection, request: pb.GetAlphaEvolveProgramRequest, _: Context
+) -> pb.AlphaEvolveProgram:
+    if not (program := catalog.by_name(db, request.name)):
+        raise NotFoundError(f"There is no program {request.name}.")
+    return program
+
+
+def list_all(
+    db: Connection, request: pb.ListAlphaEvolveProgramsRequest, context: Context
+) -> pb.ListAlphaEvolveProgramsResponse:
+    return listing.list_programs(db, experiments.load(db, request.parent, context.now).id, request)
+
+
+def check_scores(evaluation: pb.AlphaEvolveProgramEvaluation) -> None:
+    if not evaluation.scores.scores:
+        raise InvalidArgumentError("evaluation_results.scores must not be empty.")
+    if not all(each.metric and abs(each.score) < float("inf") for each in evaluation.scores.scores):
+        raise InvalidArgumentError("Each score needs a metric and a finite value.")
+
+
+def claim(tx: Transaction, experiment: int, content: pb.AlphaEvolveProgramContent) -> bool:
+    """Notes that the experiment has a program with these files, and says whether it is new."""
+    text = "\0".join(f"{file.path}\0{file.content}" for file in content.files)
+    digest = hashlib.blake2b(text.encode(), digest_size=16).digest()
+    return bool(tx.run("INSERT OR IGNORE INTO digests VALUES (?, ?)", experiment, digest))

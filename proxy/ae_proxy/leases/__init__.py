@@ -1,0 +1,1 @@
+"""Candidates between upstream and the workers."""

@@ -1,0 +1,184 @@
+"""The one loop that acquires an experiment's candidates, for however many workers wait."""
+
+import asyncio
+import contextlib
+import math
+import time
+from collections.abc import Iterator
+
+from ae_grpc import v1alpha as pb
+from ae_grpc.errors import ApiError, FailedPreconditionError
+from ae_grpc.states import ENDED, ExperimentState
+from ae_grpc.task.rules import MAX_CONCURRENCY
+from ae_grpc.v1alpha import ErrorReason
+from ae_proxy.cache.experiments import Experiment, Experiments, experiment_by_id
+from ae_proxy.cache.programs import Programs
+from ae_proxy.leases.ledger import Ledger
+from ae_proxy.runtime import Runtime
+from ae_proxy.watch import STALL_NOTICE
+
+# After an empty answer, the wait is this share of the time since anything last happened, so a
+# candidate's delay stays small beside the time that it took to generate.
+_PAUSE_SHARE = 0.2
+_SHORTEST_PAUSE = 0.05
+_LONGEST_PAUSE = 2.0
+# Workers that come back within this many seconds have been waiting all along.
+_DEMAND_GAP = 10.0
+_NO_WORK = ENDED | {ExperimentState.CREATED, ExperimentState.PAUSED}
+
+
+class Poller:
+    """Times are on the monotonic clock.
+
+    Attributes:
+        turn: The queue of waiting workers. Only its head watches for news.
+        error: What the latest poll met, if it failed.
+        polled_at: When the latest poll ended.
+    """
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        experiments: Experiments,
+        programs: Programs,
+        ledger: Ledger,
+        experiment: int,
+    ) -> None:
+        self._runtime = runtime
+        self._experiments = experiments
+        self._programs = programs
+        self._ledger = ledger
+        self._id = experiment
+        self._wanted = 0
+        self._failures = 0
+        self._progress: object = None  # What the experiment looked like at the latest poll.
+        self._active_at = self._starved_at = self._next_at = -math.inf
+        self._stalled = False
+        self._polling = False
+        self.turn = asyncio.Lock()
+        self.error: ApiError | None = None
+        self.polled_at = -math.inf
+
+    @contextlib.contextmanager
+    def wanting(self, count: int) -> Iterator[None]:
+        """Adds to the demand for a while. A negative count takes from it."""
+        self._want(count)
+        try:
+            yield
+        finally:
+            self._want(-count)
+
+    def is_settled(self) -> bool:
+        """Whether upstream was asked as recently as the pace allows."""
+        experiment = experiment_by_id(self._runtime.db.read, self._id)
+        return not self._polling and self._due_in(experiment) > 0
+
+    @property
+    def idle_time(self) -> float:
+        """How long workers have waited while none had anything to evaluate."""
+        return max(0, self.polled_at - self._starved_at) if self.polled_at > 0 else 0
+
+    @property
+    def notice(self) -> str:
+        if self.error:
+            return f"Upstream is failing, and the proxy keeps trying: {self.error}"
+        return STALL_NOTICE if self._stalled else ""
+
+    def _want(self, change: int) -> None:
+        self._wanted += change
+        if change > 0:
+            self._runtime.tasks.start(("poll", self._id), self._run)
+            self._runtime.signals.notify(self._id)
+
+    async def _run(self) -> None:
+        signals = self._runtime.signals
+        while self._wanted > 0:
+            news = signals.next(self._id)
+            experiment = experiment_by_id(self._runtime.db.read, self._id)
+            short = self._wanted - self._ledger.count(self._id, free=True)
+            if short <= 0:
+                await signals.wait(news, _LONGEST_PAUSE)
+            elif (wait := self._due_in(experiment)) > 0:
+                await signals.wait(news, wait)
+            else:
+                await self._poll(experiment, min(short, MAX_CONCURRENCY))
+                signals.notify(self._id)
+                signals.raise_if_closed()
+
+    def _due_in(self, experiment: Experiment) -> float:
+        # A delivered result frees a slot upstream, and a new state may bring work.
+        changed = _progress_of(experiment) != self._progress and not self.error
+        return 0 if changed else self._next_at - time.monotonic()
+
+    async def _poll(self, experiment: Experiment, count: int) -> None:
+        started, progress = time.monotonic(), _progress_of(experiment)
+        self._polling = True
+        try:
+            acquired, self.error = await self._acquire(experiment, count), None
+        except ApiError as error:
+            acquired, self.error = False, error
+        finally:
+            self._polling = False
+        now = time.monotonic()
+        if acquired or progress != self._progress:
+            self._active_at = now
+        busy = acquired or self._ledger.count(self._id, free=False)
+        if busy or started - self.polled_at > _DEMAND_GAP + self._runtime.settings.backoff.longest:
+            self._starved_at, self._stalled = now, False
+        self._progress, self.polled_at = progress, now
+        self._failures = self._failures + 1 if self.error else 0
+        self._next_at = now + (0 if acquired else self._pause(now))
+        await self._report_stall(experiment)
+
+    def _pause(self, now: float) -> float:
+        if self.error and self.error.transient:
+            return self._runtime.settings.backoff.delay(self._failures, self.error.retry_after)
+        return min(max(_SHORTEST_PAUSE, _PAUSE_SHARE * (now - self._active_at)), _LONGEST_PAUSE)
+
+    async def _acquire(self, experiment: Experiment, count: int) -> bool:
+        """Says whether anything came. If not, the experiment's state is brought up to date."""
+        if experiment.state in _NO_WORK:
+            experiment = await self._experiments.get(experiment.name, max_age=0)
+            if experiment.state in _NO_WORK:
+                return False
+        # Before the acquire, so that a result can always be stored without upstream's help.
+        experiment = await self._programs.with_scoring(experiment)
+        request = pb.AcquireProgramsRequest(parent=experiment.name, desired_programs_count=count)
+        try:
+            response = await self._runtime.upstream.call(request, pb.AcquireProgramsResponse)
+        except FailedPreconditionError as error:
+            if error.reason:
+                raise
+            await self._experiments.get(experiment.name, max_age=0)  # It may have paused.
+            return False
+        if response.programs:
+            await self._keep(experiment, list(response.programs))
+        else:
+            await self._experiments.get(experiment.name)
+        return bool(response.programs)
+
+    async def _keep(self, experiment: Experiment, programs: list[pb.AlphaEvolveProgram]) -> None:
+        """Holds on to paid-for candidates until the disk takes them."""
+        while True:
+            try:
+                return await self._ledger.admit(experiment, programs)
+            except ApiError as error:
+                if error.reason != ErrorReason.ERROR_REASON_STORAGE_FAILED:
+                    raise
+                self.error = error
+            await self._runtime.signals.sleep(self._runtime.settings.backoff.delay(4))
+
+    async def _report_stall(self, experiment: Experiment) -> None:
+        if experiment.state in _NO_WORK:
+            self._starved_at, self._stalled = self.polled_at, False
+        elif self.idle_time >= self._runtime.settings.stall_after and not (
+            self._stalled or self.error
+        ):
+            self._stalled = True
+            insert = "INSERT INTO events (experiment, kind) VALUES (?, 'stall')"
+            with contextlib.suppress(ApiError):
+                await self._runtime.db.run(insert, self._id)
+
+
+def _progress_of(experiment: Experiment) -> object:
+    return experiment.state, experiment.row["completed"]

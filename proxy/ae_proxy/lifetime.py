@@ -1,0 +1,58 @@
+"""When the proxy stops: on a signal or, if it is private, on request or for lack of use."""
+
+import asyncio
+import time
+
+from ae_grpc.errors import FailedPreconditionError, PermissionDeniedError
+from ae_grpc.state_folder import StateFolder
+from ae_proxy.outbox.intake import PENDING
+from ae_proxy.store.database import Connection
+
+
+class Lifetime:
+    """As a context manager, it counts a call in flight.
+
+    Attributes:
+        private_identity: What a client started this proxy as, or "" for a shared one.
+    """
+
+    def __init__(
+        self, folder: StateFolder, db: Connection, private_identity: str, idle_seconds: float
+    ) -> None:
+        self._folder = folder
+        self._db = db
+        self._idle_seconds = idle_seconds
+        self._calls = 0
+        self._used_at = time.monotonic()
+        self.private_identity = private_identity
+        self.stopping = asyncio.Event()
+
+    def __enter__(self) -> None:
+        self._calls += 1
+
+    def __exit__(self, *_: object) -> None:
+        self._calls -= 1
+        self._used_at = time.monotonic()
+
+    def stop(self) -> None:
+        self._folder.address_file.unlink(missing_ok=True)
+        self.stopping.set()
+
+    def stop_on_request(self, *, only_if_idle: bool) -> None:
+        if not self.private_identity:
+            raise PermissionDeniedError(
+                "This proxy is shared, so a client cannot stop it.", remedy="Send it SIGTERM."
+            )
+        if only_if_idle and (self._calls > 1 or self._has_leases()):
+            raise FailedPreconditionError("The proxy is in use.")
+        self.stop()
+
+    async def stop_if_unused(self) -> None:
+        """Stops once nobody has called for a while and there is nothing left to deliver."""
+        pending = self._db.row(f"SELECT 1 FROM submissions WHERE state = {PENDING} LIMIT 1")
+        quiet = not self._calls and time.monotonic() - self._used_at >= self._idle_seconds
+        if quiet and not pending and not self._has_leases():
+            self.stop()
+
+    def _has_leases(self) -> bool:
+        return bool(self._db.row("SELECT 1 FROM candidates WHERE lease IS NOT NULL LIMIT 1"))

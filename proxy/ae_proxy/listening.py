@@ -1,0 +1,76 @@
+"""Where the proxy listens, and who may call."""
+
+import os
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+
+import grpc
+
+from ae_grpc.addresses import is_local
+from ae_grpc.errors import Error
+from ae_grpc.state_folder import StateFolder
+
+
+@dataclass(frozen=True)
+class Transport:
+    """How connections are protected.
+
+    Attributes:
+        plaintext: Allow the network without TLS, for a mesh that encrypts it.
+    """
+
+    certificate: Path | None = None
+    key: Path | None = None
+    plaintext: bool = False
+
+    def check(self, address: str) -> None:
+        if bool(self.certificate) != bool(self.key):
+            raise Error("--tls-cert and --tls-key go together.")
+        if not (self.certificate or self.plaintext or is_local(address)):
+            raise Error(
+                f"{address} is not on loopback, so the token would cross the network in clear.",
+                remedy="Give --tls-cert and --tls-key, or --plaintext behind a mesh that encrypts.",
+            )
+
+    def bind(self, server: grpc.aio.Server, address: str) -> str:
+        """Listens, and returns the address with the port that the system chose for port 0."""
+        host, _, port = address.rpartition(":")
+        if not address.startswith("unix:") and not (
+            host and port.isdecimal() and int(port) < 65536
+        ):
+            raise Error(f"{address!r} is not HOST:PORT or unix:PATH.")
+        try:
+            if self.certificate and self.key:
+                pair = (self.key.read_bytes(), self.certificate.read_bytes())
+                bound = server.add_secure_port(address, grpc.ssl_server_credentials([pair]))
+            else:
+                bound = server.add_insecure_port(address)
+        except RuntimeError:
+            raise Error(
+                f"Cannot listen on {address}.",
+                remedy="Check that nothing else does"
+                + (", and that the certificate and key are a PEM pair." if self.key else "."),
+            ) from None
+        return address if address.startswith("unix:") else f"{host}:{bound}"
+
+
+def token_for(folder: StateFolder, given: str) -> str:
+    """Returns the operator's token, or else the folder's, which is made on first use."""
+    if not given and not folder.token_file.exists():
+        write_private(folder.token_file, secrets.token_urlsafe(32))
+    token = given.strip() or folder.read_token()
+    if not (token and token.isascii() and token.isprintable()):
+        raise Error("The token must be printable ASCII characters, and at least one.")
+    return token
+
+
+def write_private(path: Path, line: str) -> None:
+    """Replaces a file in one step, readable by its owner alone."""
+    draft = path.with_suffix(".new")
+    draft.touch(mode=0o600)
+    with draft.open("w", encoding="utf-8") as file:
+        file.write(f"{line}\n")
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)

@@ -1,0 +1,103 @@
+"""The `ae-proxy` command."""
+
+import asyncio
+import logging
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ae_grpc.errors import Error
+from ae_proxy.listening import Transport
+from ae_proxy.server import Options, serve
+from ae_proxy.settings import Settings
+
+_log = logging.getLogger("ae_proxy")
+
+app = typer.Typer(
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"auto_envvar_prefix": "AE_PROXY"},
+)
+
+
+@app.command()
+def command(
+    state: Annotated[
+        Path, typer.Option(help="The folder for the cache, the outbox and the token.")
+    ],
+    upstream: Annotated[
+        str, typer.Option(help="`local`, `google`, or the URL of a server with Google's REST API.")
+    ] = "local",
+    listen: Annotated[
+        str, typer.Option(help="HOST:PORT or unix:PATH, for gRPC.")
+    ] = "127.0.0.1:50051",
+    tls_cert: Annotated[
+        Path | None,
+        typer.Option(help="The certificate chain, as PEM.", exists=True, dir_okay=False),
+    ] = None,
+    tls_key: Annotated[
+        Path | None,
+        typer.Option(help="The certificate's key, as PEM.", exists=True, dir_okay=False),
+    ] = None,
+    plaintext: Annotated[
+        bool, typer.Option("--plaintext", help="Serve the network without TLS, behind a mesh.")
+    ] = False,
+    allow_project: Annotated[
+        list[str] | None, typer.Option(help="Serve only this project. Can be repeated.")
+    ] = None,
+    cache_mb: Annotated[
+        int, typer.Option(help="How much source code to cache.", min=0)
+    ] = Settings.cache_bytes >> 20,
+    submit_concurrency: Annotated[
+        int, typer.Option(help="Submissions in flight for one experiment.", min=1, max=30)
+    ] = Settings.submit_concurrency,
+    upstream_timeout: Annotated[
+        float, typer.Option(help="Seconds to wait for one call upstream.", min=0.1)
+    ] = Options.upstream_timeout,
+    stall_after: Annotated[
+        float, typer.Option(help="Seconds without a candidate before workers are told.", min=0)
+    ] = Settings.stall_after,
+    private: Annotated[str, typer.Option(hidden=True)] = "",
+) -> None:
+    """Serve AlphaEvolve over gRPC, from Google or from the local engine.
+
+    Callers need the token in AE_PROXY_TOKEN or, if that is unset, the one in STATE/token.
+    """
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    os.umask(0o077)
+    options = Options(
+        state=state,
+        upstream=upstream,
+        listen=listen,
+        token=os.environ.get("AE_PROXY_TOKEN", ""),
+        transport=Transport(tls_cert, tls_key, plaintext),
+        settings=Settings(
+            submit_concurrency=submit_concurrency,
+            cache_bytes=cache_mb << 20,
+            allowed_projects=frozenset(allow_project or ()),
+            stall_after=stall_after,
+        ),
+        upstream_timeout=upstream_timeout,
+        private_identity=private,
+    )
+    try:
+        asyncio.run(_run(options))
+    except (Error, OSError) as error:
+        sys.exit(f"ae-proxy: {error}")
+
+
+async def _run(options: Options) -> None:
+    async with serve(options) as server:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, server.lifetime.stop)
+        _log.info("Listening on %s, with the upstream %s", server.address, options.upstream)
+        await server.lifetime.stopping.wait()
+        _log.info("Draining")
+
+
+def main() -> None:
+    app(prog_name="ae-proxy")

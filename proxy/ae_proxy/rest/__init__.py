@@ -1,0 +1,1 @@
+"""The HTTP/JSON form of the API, derived from the protos."""

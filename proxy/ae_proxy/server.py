@@ -1,0 +1,152 @@
+"""A running proxy: its state folder, upstream and gRPC server, opened and closed in order."""
+
+import contextlib
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import filelock
+import grpc
+from google.longrunning.operations_pb2_grpc import add_OperationsServicer_to_server
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from ae_grpc.errors import Error
+from ae_grpc.rpcs import MAX_MESSAGE_BYTES, SERVICES
+from ae_grpc.state_folder import StateFolder
+from ae_grpc.v1alpha import (
+    alpha_evolve_service_pb2_grpc,
+    engine_service_pb2_grpc,
+    proxy_service_pb2_grpc,
+    session_service_pb2_grpc,
+)
+from ae_proxy.engine.local import LocalEngine
+from ae_proxy.lifetime import Lifetime
+from ae_proxy.listening import Transport, token_for, write_private
+from ae_proxy.proxy import Proxy
+from ae_proxy.services.alpha_evolve import AlphaEvolveService
+from ae_proxy.services.gate import Gate
+from ae_proxy.services.operations import OperationsService
+from ae_proxy.services.proxy_service import ProxyService
+from ae_proxy.services.sessions import EngineService, SessionService
+from ae_proxy.settings import Settings
+from ae_proxy.upstream import Upstream
+
+_GRPC_OPTIONS = [
+    ("grpc.so_reuseport", 0),  # Or two proxies would share a port without a word.
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    # Pings find a waiting worker whose machine is gone, and clients may send their own.
+    ("grpc.keepalive_time_ms", 60_000),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.http2.min_ping_interval_without_data_ms", 5000),
+    ("grpc.keepalive_permit_without_calls", 1),
+]
+_CALL_GRACE_SECONDS = 3
+_LOCK_PATIENCE_SECONDS = 1  # A client that only probes the lock holds it for an instant.
+
+
+@dataclass(frozen=True)
+class Options:
+    """The command line of `ae-proxy`, whose help explains each."""
+
+    state: Path
+    upstream: str = "local"
+    listen: str = "127.0.0.1:0"
+    token: str = field(default="", repr=False)
+    transport: Transport = field(default_factory=Transport)
+    settings: Settings = field(default_factory=Settings)
+    upstream_timeout: float = 60
+    private_identity: str = ""
+    idle_seconds: float = 300
+
+
+@dataclass(frozen=True)
+class Server:
+    address: str
+    token: str = field(repr=False)
+    lifetime: Lifetime
+
+
+@contextlib.asynccontextmanager
+async def serve(options: Options, upstream: Upstream | None = None) -> AsyncIterator[Server]:
+    """Serves within the block, and drains on the way out. `upstream` replaces the named one."""
+    options.transport.check(options.listen)
+    folder = StateFolder(options.state.absolute())
+    async with contextlib.AsyncExitStack() as stack:
+        stack.enter_context(_owning(folder))
+        token = token_for(folder, options.token)
+        if not upstream:
+            upstream = _open_upstream(options)
+            stack.push_async_callback(upstream.close)
+        name = options.upstream.rstrip("/")
+        proxy = Proxy(folder.path / "proxy.db", upstream, name, options.settings)
+        stack.push_async_callback(proxy.close)
+        await proxy.recover()
+
+        lifetime = Lifetime(
+            folder, proxy.runtime.db.read, options.private_identity, options.idle_seconds
+        )
+        server = grpc.aio.server(
+            interceptors=[Gate(token, proxy.projects, lifetime)], options=_GRPC_OPTIONS
+        )
+        status = await _add_services(server, proxy, lifetime)
+        address = options.transport.bind(server, options.listen)
+        await server.start()
+        try:
+            proxy.start()
+            if options.private_identity:
+                proxy.runtime.repeat(lifetime.stop_if_unused, min(1, options.idle_seconds))
+            write_private(folder.address_file, address)
+            yield Server(address, token, lifetime)
+        finally:
+            lifetime.stop()
+            await status.enter_graceful_shutdown()
+            proxy.runtime.signals.close()  # Waiting calls are told to come back.
+            await server.stop(_CALL_GRACE_SECONDS)
+            await proxy.drain()
+
+
+@contextlib.contextmanager
+def _owning(folder: StateFolder) -> Iterator[None]:
+    folder.create()
+    try:
+        held = folder.proxy_lock().acquire(_LOCK_PATIENCE_SECONDS)
+    except filelock.Timeout:
+        raise Error(
+            f"Another proxy is using {folder.path}.", remedy="Stop it, or give another --state."
+        ) from None
+    with held:
+        folder.address_file.unlink(missing_ok=True)
+        yield
+
+
+def _open_upstream(options: Options) -> Upstream:
+    if options.upstream == "local":
+        return LocalEngine(options.state / "engine.db")
+    # These take a quarter of a second to import, which a local run need not wait for.
+    from ae_proxy.upstream.credentials import Authorizer
+    from ae_proxy.upstream.google import GoogleUpstream
+
+    url = None if options.upstream == "google" else options.upstream
+    return GoogleUpstream(url, Authorizer(), options.upstream_timeout)
+
+
+async def _add_services(
+    server: grpc.aio.Server, proxy: Proxy, lifetime: Lifetime
+) -> health.aio.HealthServicer:
+    alpha_evolve_service_pb2_grpc.add_AlphaEvolveServiceServicer_to_server(
+        AlphaEvolveService(proxy), server
+    )
+    session_service_pb2_grpc.add_SessionServiceServicer_to_server(SessionService(proxy), server)
+    engine_service_pb2_grpc.add_EngineServiceServicer_to_server(EngineService(proxy), server)
+    proxy_service_pb2_grpc.add_ProxyServiceServicer_to_server(ProxyService(proxy, lifetime), server)
+    add_OperationsServicer_to_server(OperationsService(proxy), server)
+    status = health.aio.HealthServicer()
+    health_pb2_grpc.add_HealthServicer_to_server(status, server)
+    names = [service.full_name for service in SERVICES]
+    for name in ("", *names):
+        await status.set(name, health_pb2.HealthCheckResponse.SERVING)
+    reflection.enable_server_reflection(
+        [*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server
+    )
+    return status

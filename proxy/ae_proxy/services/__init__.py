@@ -1,0 +1,1 @@
+"""The gRPC services: thin adapters from requests to the proxy's parts."""

@@ -1,0 +1,93 @@
+"""AlphaEvolveService."""
+
+from google.longrunning.operations_proto_pb2 import Operation
+from google.protobuf.empty_pb2 import Empty
+
+from ae_grpc import v1alpha as pb
+from ae_grpc.names import ExperimentName, SessionName
+from ae_grpc.v1alpha.alpha_evolve_service_pb2_grpc import AlphaEvolveServiceServicer
+from ae_proxy.leases.ledger import Terms
+from ae_proxy.outbox.confirmation import confirm
+from ae_proxy.proxy import Proxy
+from ae_proxy.services.requests import Context, candidate_count, patience
+from ae_proxy.settings import ACQUIRE_LEASE
+
+
+class AlphaEvolveService(AlphaEvolveServiceServicer):
+    def __init__(self, proxy: Proxy) -> None:
+        self._proxy = proxy
+
+    async def CreateAlphaEvolveExperiment(
+        self, request: pb.CreateAlphaEvolveExperimentRequest, context: Context
+    ) -> pb.AlphaEvolveExperiment:
+        config = request.alpha_evolve_experiment.config
+        return await self._proxy.resources.create_experiment(SessionName(request.parent), config)
+
+    async def GetAlphaEvolveExperiment(
+        self, request: pb.GetAlphaEvolveExperimentRequest, context: Context
+    ) -> pb.AlphaEvolveExperiment:
+        experiment = await self._proxy.experiments.get(
+            request.name, allow_stale=request.allow_stale
+        )
+        return experiment.resource
+
+    async def ListAlphaEvolveExperiments(
+        self, request: pb.ListAlphaEvolveExperimentsRequest, context: Context
+    ) -> pb.ListAlphaEvolveExperimentsResponse:
+        return await self._proxy.resources.list_experiments(request)
+
+    async def DeleteAlphaEvolveExperimentAndPrograms(
+        self, request: pb.DeleteAlphaEvolveExperimentAndProgramsRequest, context: Context
+    ) -> Empty:
+        ExperimentName(request.name)
+        return await self._proxy.resources.delete(request)
+
+    async def StartExperiment(
+        self, request: pb.StartExperimentRequest, context: Context
+    ) -> Operation:
+        request.ClearField("initial_program")
+        return await self._proxy.operations.begin(request)
+
+    async def ResumeExperiment(
+        self, request: pb.ResumeExperimentRequest, context: Context
+    ) -> Operation:
+        return await self._proxy.operations.begin(request)
+
+    async def CreateAlphaEvolveProgram(
+        self, request: pb.CreateAlphaEvolveProgramRequest, context: Context
+    ) -> pb.AlphaEvolveProgram:
+        return await self._proxy.resources.create_program(
+            request.parent, request.alpha_evolve_program
+        )
+
+    async def GetAlphaEvolveProgram(
+        self, request: pb.GetAlphaEvolveProgramRequest, context: Context
+    ) -> pb.AlphaEvolveProgram:
+        return await self._proxy.programs.get(request.name, allow_stale=request.allow_stale)
+
+    async def ListAlphaEvolvePrograms(
+        self, request: pb.ListAlphaEvolveProgramsRequest, context: Context
+    ) -> pb.ListAlphaEvolveProgramsResponse:
+        return await self._proxy.programs.list_page(request)
+
+    async def AcquirePrograms(
+        self, request: pb.AcquireProgramsRequest, context: Context
+    ) -> pb.AcquireProgramsResponse:
+        terms = Terms(candidate_count(request.desired_programs_count), ACQUIRE_LEASE)
+        return pb.AcquireProgramsResponse(
+            programs=await self._proxy.desk.acquire(request.parent, terms)
+        )
+
+    async def SubmitProgramsEvaluations(
+        self, request: pb.SubmitProgramsEvaluationsRequest, context: Context
+    ) -> pb.SubmitProgramsEvaluationsResponse:
+        proxy = self._proxy
+        experiment = await proxy.experiments.find(request.parent)
+        results = [
+            pb.Result(program=each.program, lock_token=each.lock_token, evaluation=each.evaluation)
+            for each in request.evaluation_submissions
+        ]
+        with proxy.runtime.waiting():
+            receipts = await proxy.intake.record(experiment, results, measured=False)
+            await confirm(proxy.runtime, experiment.id, receipts, patience(context))
+        return pb.SubmitProgramsEvaluationsResponse()

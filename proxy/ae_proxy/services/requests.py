@@ -1,0 +1,36 @@
+"""Reading the parts of a request that every service reads alike."""
+
+from typing import Any
+
+import grpc
+from google.protobuf.message import Message
+
+from ae_grpc.errors import InvalidArgumentError
+from ae_grpc.task.rules import MAX_CONCURRENCY
+from ae_grpc.times import seconds_in
+from ae_proxy.settings import MAX_WAIT
+
+Context = grpc.aio.ServicerContext[Any, Any]
+
+
+def seconds(request: Message, field: str, most: float) -> float | None:
+    """Returns a duration field's value, or None if it is unset."""
+    if not request.HasField(field):
+        return None
+    value = seconds_in(getattr(request, field))
+    if not 0 <= value <= most:
+        raise InvalidArgumentError(f"{field} must be from 0 to {most:g} seconds; got {value:g}.")
+    return value
+
+
+def patience(context: Context, asked: float | None = None) -> float:
+    """Returns how long a call may wait, and still have its answer arrive before the deadline."""
+    remaining = context.time_remaining()
+    allowed = MAX_WAIT if remaining is None else remaining - min(1, remaining / 5)
+    return min(MAX_WAIT, allowed, MAX_WAIT if asked is None else asked)
+
+
+def candidate_count(asked: int) -> int:
+    if asked < 0:
+        raise InvalidArgumentError(f"The number of programs must not be negative; got {asked}.")
+    return min(asked or 1, MAX_CONCURRENCY)  # No experiment has more to offer at once.

@@ -1,0 +1,44 @@
+"""SessionService and EngineService, which pass through to upstream."""
+
+from google.protobuf.empty_pb2 import Empty
+
+from ae_grpc import v1alpha as pb
+from ae_grpc.names import CollectionName, EngineName, SessionName
+from ae_grpc.v1alpha.engine_service_pb2_grpc import EngineServiceServicer
+from ae_grpc.v1alpha.session_service_pb2_grpc import SessionServiceServicer
+from ae_proxy.proxy import Proxy
+from ae_proxy.services.requests import Context
+
+
+class SessionService(SessionServiceServicer):
+    def __init__(self, proxy: Proxy) -> None:
+        self._resources = proxy.resources
+        self._upstream = proxy.runtime.upstream
+
+    async def CreateSession(self, request: pb.CreateSessionRequest, context: Context) -> pb.Session:
+        return await self._resources.create_session(request)
+
+    async def GetSession(self, request: pb.GetSessionRequest, context: Context) -> pb.Session:
+        SessionName(request.name)
+        return await self._upstream.retry(request, pb.Session)
+
+    async def ListSessions(
+        self, request: pb.ListSessionsRequest, context: Context
+    ) -> pb.ListSessionsResponse:
+        EngineName(request.parent)
+        return await self._upstream.retry(request, pb.ListSessionsResponse)
+
+    async def DeleteSession(self, request: pb.DeleteSessionRequest, context: Context) -> Empty:
+        SessionName(request.name)
+        return await self._resources.delete(request)
+
+
+class EngineService(EngineServiceServicer):
+    def __init__(self, proxy: Proxy) -> None:
+        self._upstream = proxy.runtime.upstream
+
+    async def ListEngines(
+        self, request: pb.ListEnginesRequest, context: Context
+    ) -> pb.ListEnginesResponse:
+        CollectionName(request.parent)
+        return await self._upstream.retry(request, pb.ListEnginesResponse)

@@ -1,0 +1,72 @@
+"""Storing and fetching programs, for the cache and the local engine alike."""
+
+import sqlite3
+
+from ae_grpc import v1alpha as pb
+from ae_grpc.scores import failure_of, scores_of
+from ae_grpc.states import ProgramState
+from ae_proxy.store.database import Connection, Transaction
+
+SCHEMA = "store/catalog.sql"
+
+_WITH_SOURCE = "SELECT id, head, content FROM programs LEFT JOIN sources ON program = id"
+
+
+def put(tx: Transaction, experiment: int, program: pb.AlphaEvolveProgram) -> int:
+    """Stores what is new about a program, and returns its row ID. A result is never replaced."""
+    head = pb.AlphaEvolveProgram()
+    head.CopyFrom(program)
+    head.ClearField("content")
+    head.ClearField("lock_token")
+    completed = program.state == ProgramState.COMPLETED
+    state = ProgramState.EVALUATING if completed else program.state
+    values = experiment, program.name, state, program.create_time.ToMicroseconds()
+    tx.run(
+        """INSERT INTO programs (experiment, name, state, created, head, failed, size)
+        VALUES (?, ?, ?, ?, ?, 0, 0) ON CONFLICT (name) DO UPDATE
+        SET state = excluded.state, created = excluded.created, head = excluded.head
+        WHERE state != ? AND state < ?""",
+        *values, head.SerializeToString(), ProgramState.COMPLETED, program.state,
+    )  # fmt: skip
+    row_id: int = tx.value("SELECT id FROM programs WHERE name = ?", program.name)
+    if program.content.files:
+        content = program.content.SerializeToString()
+        if tx.run("INSERT OR IGNORE INTO sources VALUES (?, ?)", row_id, content):
+            tx.run("UPDATE programs SET size = ? WHERE id = ?", len(content), row_id)
+    if completed:
+        complete(tx, row_id, program.evaluation)
+    return row_id
+
+
+def complete(tx: Transaction, program: int, evaluation: pb.AlphaEvolveProgramEvaluation) -> None:
+    """Gives a program its result, unless it has one."""
+    row = tx.row("SELECT experiment, state, head FROM programs WHERE id = ?", program)
+    if not row or row["state"] == ProgramState.COMPLETED:
+        return
+    head = program_from(row)
+    head.state = ProgramState.COMPLETED
+    head.evaluation.CopyFrom(evaluation)
+    failed = bool(failure_of(evaluation))
+    tx.run(
+        "UPDATE programs SET state = ?, failed = ?, head = ? WHERE id = ?",
+        head.state, failed, head.SerializeToString(), program,
+    )  # fmt: skip
+    for metric, score in {} if failed else scores_of(evaluation).items():
+        tx.run("INSERT INTO scores VALUES (?, ?, ?, ?)", program, metric, row["experiment"], score)
+
+
+def by_name(db: Connection, name: str) -> pb.AlphaEvolveProgram | None:
+    row = db.row(f"{_WITH_SOURCE} WHERE name = ?", name)
+    return program_from(row, row["content"]) if row else None
+
+
+def by_id(db: Connection, program: int) -> pb.AlphaEvolveProgram:
+    (row,) = db.rows(f"{_WITH_SOURCE} WHERE id = ?", program)
+    return program_from(row, row["content"])
+
+
+def program_from(row: sqlite3.Row, content: bytes | None = None) -> pb.AlphaEvolveProgram:
+    program = pb.AlphaEvolveProgram.FromString(row["head"])
+    if content:
+        program.content.ParseFromString(content)
+    return program

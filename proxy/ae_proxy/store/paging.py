@@ -1,0 +1,70 @@
+"""Pages that stay right while rows come and go: a token holds the last row's sort key."""
+
+import base64
+import json
+import sqlite3
+import zlib
+from collections.abc import Iterable, Sequence
+from typing import Protocol
+
+from ae_grpc.errors import InvalidArgumentError
+from ae_proxy.store.database import Connection
+
+_DEFAULT_SIZE = 100
+_MAX_SIZE = 1000
+# Leaves room under the 4 MiB that a gRPC client accepts unless it is told otherwise.
+_MAX_BYTES = 3 << 20
+
+
+class PageRequest(Protocol):
+    page_size: int
+    page_token: str
+
+
+class Pager:
+    """One page of one query."""
+
+    def __init__(self, request: PageRequest, query: object, key_length: int) -> None:
+        """`query` is whatever must stay the same from page to page."""
+        if request.page_size < 0:
+            raise InvalidArgumentError("page_size must not be negative.")
+        self._size = min(request.page_size or _DEFAULT_SIZE, _MAX_SIZE)
+        self._query = zlib.crc32(repr(query).encode())
+        self._key_length = key_length
+        self.after = self._decode(request.page_token) if request.page_token else None
+        self.limit = self._size + 1  # The extra row shows whether there is another page.
+
+    def cut(
+        self, rows: Sequence[sqlite3.Row], sizes: Iterable[int]
+    ) -> tuple[list[sqlite3.Row], str]:
+        """Returns the page and the next token, given rows whose first columns are the key."""
+        page: list[sqlite3.Row] = []
+        total = 0
+        for row, size in zip(rows, sizes, strict=True):
+            total += size
+            if page and (len(page) == self._size or total > _MAX_BYTES):
+                key = json.dumps([self._query, *page[-1][: self._key_length]])
+                return page, base64.urlsafe_b64encode(key.encode()).decode()
+            page.append(row)
+        return page, ""
+
+    def _decode(self, token: str) -> list[float]:
+        try:
+            query, *key = json.loads(base64.urlsafe_b64decode(token[:2000]))
+        except (ValueError, TypeError, RecursionError):
+            query, key = None, []
+        valid = all(type(n) is float or (type(n) is int and abs(n) < 1 << 63) for n in key)
+        if query != self._query or len(key) != self._key_length or not valid:
+            raise InvalidArgumentError("page_token is not from a request with these parameters.")
+        return list(key)
+
+
+def page_by_id(
+    db: Connection, request: PageRequest, query: str, *parameters: object
+) -> tuple[list[sqlite3.Row], str]:
+    """Pages a query whose first column is a unique `id`, in that order."""
+    pager = Pager(request, (query, parameters), 1)
+    (after,) = pager.after or [0]
+    paged = f"SELECT * FROM ({query}) WHERE id > ? ORDER BY id LIMIT ?"
+    rows = db.rows(paged, *parameters, after, pager.limit)
+    return pager.cut(rows, (sum(len(v) for v in row if isinstance(v, bytes | str)) for row in rows))

@@ -1,0 +1,20 @@
+"""Whatever the proxy stands in front of: Google, or the local engine."""
+
+from collections.abc import Set
+from typing import Protocol, TypeVar
+
+from google.protobuf.message import Message
+
+M = TypeVar("M", bound=Message)
+
+
+class Upstream(Protocol):
+    """Google's API, one call at a time, with no retries and no cache."""
+
+    async def call(self, request: Message, response_type: type[M]) -> M:
+        """Carries out the RPC that takes this type of request, or raises `ApiError`."""
+
+    async def release_locks(self, keep: Set[str]) -> None:
+        """Frees, if it can, the candidates whose lock tokens a crash kept from the proxy."""
+
+    async def close(self) -> None: ...

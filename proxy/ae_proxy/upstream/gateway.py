@@ -1,0 +1,89 @@
+"""The proxy's one way upstream, with the rules for trying again."""
+
+import asyncio
+import itertools
+import logging
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any
+
+from google.protobuf.message import Message
+
+from ae_grpc.errors import ApiError
+from ae_grpc.rpcs import method_of, resource_of
+from ae_proxy.projects import Projects
+from ae_proxy.settings import Settings
+from ae_proxy.upstream import M, Upstream
+from ae_proxy.upstream.diagnosis import diagnosed
+
+_log = logging.getLogger(__name__)
+
+# No attempt starts later than this after the first, since a caller is waiting.
+_PATIENCE_SECONDS = 90
+
+
+class Gateway:
+    def __init__(self, upstream: Upstream, projects: Projects, settings: Settings) -> None:
+        self._upstream = upstream
+        self._projects = projects
+        self._settings = settings
+
+    async def call(self, request: Message, response_type: type[M]) -> M:
+        """Makes one attempt."""
+        try:
+            response = await self._upstream.call(request, response_type)
+        except ApiError as failure:
+            submissions = getattr(request, "evaluation_submissions", ())
+            error = diagnosed(failure, [each.lock_token for each in submissions])
+            level = logging.WARNING if error.reason else logging.DEBUG
+            _log.log(level, "Upstream failed %s: %r", method_of(request).name, error.message)
+            raise error from None
+        await self._projects.learn(resource_of(request), _first_name(response))
+        return response
+
+    async def retry(
+        self,
+        request: Message,
+        response_type: type[M],
+        look_up: Callable[[], Awaitable[M | None]] | None = None,
+    ) -> M:
+        """Makes several attempts.
+
+        A call that changes something gives `look_up`, which finds the outcome of an attempt that
+        took effect although it seemed to fail. The call is repeated only if that finds nothing.
+        """
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        for failures in itertools.count(1):
+            try:
+                return await self.call(request, response_type)
+            except ApiError as error:
+                delay = self._settings.backoff.delay(failures, error.retry_after)
+                last = failures >= self._settings.attempts or time.monotonic() + delay > deadline
+                if not error.transient:
+                    raise
+                if not last:
+                    await asyncio.sleep(delay)
+                if look_up and (found := await look_up()) is not None:
+                    return found
+                if last:
+                    raise
+        raise AssertionError("unreachable")
+
+    async def pages(self, request: Any, response_type: type[M]) -> AsyncIterator[M]:
+        """Yields every page of a list. It changes the request's token as it goes."""
+        while True:
+            page: Any = await self.retry(request, response_type)
+            yield page
+            request.page_token = page.next_page_token
+            if not request.page_token:
+                return
+
+
+def _first_name(response: Message) -> str:
+    """Returns the name of the resource, or of the first in a page."""
+    for field, value in response.ListFields():
+        if field.name == "name":
+            return str(value)
+        if field.is_repeated and field.message_type:
+            return getattr(value[0], "name", "")
+    return ""

@@ -1,0 +1,140 @@
+"""Google's AlphaEvolve, or any server with its REST API."""
+
+import json
+import urllib.request
+from collections.abc import Set
+from http import HTTPStatus
+
+import aiohttp
+import yarl
+from google.protobuf.message import Message
+
+from ae_grpc import v1alpha as pb
+from ae_grpc.addresses import is_loopback
+from ae_grpc.errors import (
+    DeadlineExceededError,
+    Error,
+    FailedPreconditionError,
+    UnavailableError,
+)
+from ae_grpc.names import LocationName, project_of
+from ae_grpc.rpcs import resource_of
+from ae_grpc.version import __version__
+from ae_proxy.rest.routes import HttpRequest, route_for
+from ae_proxy.rest.status import error_from_http
+from ae_proxy.upstream import M
+from ae_proxy.upstream.credentials import Authorizer
+from ae_proxy.upstream.replies import parse_reply
+
+_HOSTS = {
+    "global": "https://discoveryengine.googleapis.com",
+    "us": "https://us-discoveryengine.googleapis.com",
+    "eu": "https://eu-discoveryengine.googleapis.com",
+}
+_SEED_TIMEOUT_FACTOR = 5  # Creating a seed has been seen to take two minutes.
+
+
+class GoogleUpstream:
+    """Calls the REST API by the protos' HTTP rules."""
+
+    def __init__(self, url: str | None, authorizer: Authorizer, timeout: float) -> None:
+        """With no `url`, each call goes to Google's host for its location."""
+        self._url = url and _checked(url)
+        self._authorizer = authorizer
+        self._timeout = timeout
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers={"User-Agent": f"ae-grpc/{__version__}"},
+        )
+        self._http_proxies = {each: _http_proxy_for(each) for each in self._bases()}
+
+    async def call(self, request: Message, response_type: type[M]) -> M:
+        if isinstance(request, pb.CreateAlphaEvolveExperimentRequest):
+            request = await self._under_project_number(request)
+        resource = resource_of(request)
+        http = route_for(request).to_http(request)
+        timeout = self._timeout
+        if isinstance(request, pb.CreateAlphaEvolveProgramRequest):
+            timeout *= _SEED_TIMEOUT_FACTOR
+        base = self._base_for(resource)
+        headers = await self._authorizer.headers(project_of(resource))
+        response, body = await self._exchange(base, http, headers, timeout)
+        if response.status == HTTPStatus.UNAUTHORIZED:  # A token can be revoked before its time.
+            headers = await self._authorizer.headers(project_of(resource), headers["authorization"])
+            response, body = await self._exchange(base, http, headers, timeout)
+        if response.status not in (HTTPStatus.OK, HTTPStatus.NO_CONTENT):
+            access_token = headers["authorization"].rpartition(" ")[2].encode()
+            body = body.replace(access_token, b"[hidden]")
+            raise error_from_http(response.status, body, response.headers.get("Retry-After"))
+        return parse_reply(body, response_type)
+
+    async def release_locks(self, keep: Set[str]) -> None:
+        """Google has no way to give a candidate back. Its locks run out by themselves."""
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    def _bases(self) -> list[str]:
+        return [self._url] if self._url else list(_HOSTS.values())
+
+    def _base_for(self, resource: str) -> str:
+        location = LocationName.within(resource).location
+        if base := self._url or _HOSTS.get(location):
+            return base
+        raise FailedPreconditionError(f"The location {location!r} is not supported.")
+
+    async def _under_project_number(
+        self, request: pb.CreateAlphaEvolveExperimentRequest
+    ) -> pb.CreateAlphaEvolveExperimentRequest:
+        """Google answers a project's ID here with a bare 400. Its session knows the number."""
+        if project_of(request.parent).isdecimal():
+            return request
+        session = await self.call(pb.GetSessionRequest(name=request.parent), pb.Session)
+        return pb.CreateAlphaEvolveExperimentRequest(
+            parent=session.name, alpha_evolve_experiment=request.alpha_evolve_experiment
+        )
+
+    async def _exchange(
+        self, base: str, http: HttpRequest, headers: dict[str, str], timeout: float
+    ) -> tuple[aiohttp.ClientResponse, bytes]:
+        try:
+            async with self._session.request(
+                http.verb,
+                base + http.path,
+                params=http.query,
+                data=None if http.body is None else json.dumps(http.body).encode(),
+                headers=headers | {"Content-Type": "application/json"},
+                allow_redirects=False,  # A redirect must not take the credentials elsewhere.
+                proxy=self._http_proxies[base],
+                timeout=aiohttp.ClientTimeout(total=timeout),
+            ) as response:
+                return response, await response.read()
+        except TimeoutError:
+            raise DeadlineExceededError(f"{base} did not answer within {timeout:g} s.") from None
+        except aiohttp.ClientError as error:
+            # A response error would print the HTTP proxy's URL, which can hold a password.
+            said = error.message if isinstance(error, aiohttp.ClientResponseError) else error
+            raise UnavailableError(f"The call to {base} failed: {said}") from None
+
+
+def _checked(text: str) -> str:
+    try:
+        url = yarl.URL(text)
+    except ValueError:
+        url = yarl.URL()
+    if url.scheme not in ("http", "https") or not url.host or url.user or url.query_string:
+        raise Error(
+            "The upstream is not `local`, `google` or a plain URL such as https://host:port."
+        )
+    if url.scheme == "http" and not is_loopback(url.host):
+        raise Error(f"{text} would carry Google credentials in clear.", remedy="Use https.")
+    return str(url.with_fragment(None)).rstrip("/")
+
+
+def _http_proxy_for(base: str) -> str | None:
+    """Honours `https_proxy` and `no_proxy`. aiohttp's own switch would bring in `.netrc` too."""
+    host = yarl.URL(base).host or ""
+    if is_loopback(host) or urllib.request.proxy_bypass(host):
+        return None
+    return urllib.request.getproxies().get("https")

@@ -1,0 +1,63 @@
+"""Reading Google's JSON, which differs from its reference and grows without notice."""
+
+import json
+from typing import Any
+
+from google.longrunning import operations_proto_pb2 as lro
+from google.protobuf import json_format
+
+from ae_grpc import v1alpha as pb
+from ae_grpc.errors import UnavailableError
+from ae_grpc.names import ExperimentName, ProgramName
+from ae_grpc.states import ProgramState
+from ae_proxy.rest.status import status_from_json
+from ae_proxy.upstream import M
+
+
+def parse_reply(body: bytes, response_type: type[M]) -> M:
+    """Reads a successful reply. Unknown fields are dropped, and unknown enum names become 0."""
+    response = response_type()
+    try:
+        document = json.loads(body or b"{}")
+        if not isinstance(document, dict):
+            raise TypeError("it is not an object")
+        if isinstance(response, lro.Operation):
+            _read_operation(document, response)
+        else:
+            json_format.ParseDict(document, response, ignore_unknown_fields=True)
+    except (ValueError, TypeError, RecursionError, json_format.ParseError):
+        # Not the parser's words, which could quote a lock token.
+        raise UnavailableError("Upstream's reply is not the JSON that was expected.") from None
+    match response:
+        case pb.AlphaEvolveExperiment() | pb.AlphaEvolveProgram() | pb.Session() if (
+            not response.name
+        ):
+            raise UnavailableError("Upstream's reply names no resource.")
+        case pb.AlphaEvolveProgram():
+            _mend(response)
+        case pb.AcquireProgramsResponse():
+            _mend(*response.programs)
+        case pb.ListAlphaEvolveProgramsResponse():
+            _mend(*response.alpha_evolve_programs)
+    return response
+
+
+def _read_operation(document: dict[str, Any], operation: lro.Operation) -> None:
+    """Leaves out the metadata and the response, whose types Google has not published."""
+    operation.name = document.get("name", "")
+    operation.done = bool(document.get("done"))
+    if error := document.get("error"):
+        operation.error.CopyFrom(status_from_json(error))
+
+
+def _mend(*programs: pb.AlphaEvolveProgram) -> None:
+    for program in programs:
+        experiment = ExperimentName.within(program.name)
+        program.parent_programs[:] = [
+            parent if "/" in parent else ProgramName.under(experiment, parent)
+            for parent in program.parent_programs
+            if parent
+        ]
+        for each in program.evaluation.scores.scores:
+            each.score = each.score  # JSON may leave out a zero, which this makes present.
+            program.state = ProgramState.COMPLETED  # Whatever upstream calls a scored program.
