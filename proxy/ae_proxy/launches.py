@@ -12,6 +12,7 @@ from ae_proxy import scoring
 from ae_proxy.cache.experiments import Experiments
 from ae_proxy.cache.mirror import Mirror
 from ae_proxy.operations import Operations
+from ae_proxy.projects import Projects
 from ae_proxy.resources import Resources, new_session_id
 from ae_proxy.runtime import Runtime
 from ae_proxy.settings import MAX_LABEL_LENGTH
@@ -23,12 +24,14 @@ class Launches:
     def __init__(
         self,
         runtime: Runtime,
+        projects: Projects,
         experiments: Experiments,
         mirror: Mirror,
         resources: Resources,
         operations: Operations,
     ) -> None:
         self._runtime = runtime
+        self._projects = projects
         self._experiments = experiments
         self._mirror = mirror
         self._resources = resources
@@ -47,6 +50,7 @@ class Launches:
         query = "SELECT * FROM launches WHERE task_key = ? ORDER BY id DESC LIMIT 1"
         if not task_key or not (row := self._runtime.db.read.row(query, task_key)):
             raise NotFoundError("No launch had this task_key.")
+        self._projects.admit(_request_of(row).parent)
         return self._describe(row)
 
     async def _register(self, request: pb.LaunchExperimentRequest) -> None:
@@ -69,9 +73,10 @@ class Launches:
 
     async def _continue(self, request_id: str) -> None:
         row, db = self._load(request_id), self._runtime.db
+        request = _request_of(row)
+        self._projects.admit(request.parent)
         if row["started"]:
             return
-        request = _request_of(row)
         name = row["experiment"] or await self._create_experiment(request, row["session_id"])
         await db.run("UPDATE launches SET experiment = ? WHERE id = ?", name, row["id"])
         experiment, chosen = await self._experiments.get(name, max_age=0), _scoring_of(request)

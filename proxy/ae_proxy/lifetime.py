@@ -16,12 +16,9 @@ class Lifetime:
         private_identity: What a client started this proxy as, or "" for a shared one.
     """
 
-    def __init__(
-        self, folder: StateFolder, db: Connection, private_identity: str, idle_seconds: float
-    ) -> None:
+    def __init__(self, folder: StateFolder, db: Connection, private_identity: str) -> None:
         self._folder = folder
         self._db = db
-        self._idle_seconds = idle_seconds
         self._calls = 0
         self._used_at = time.monotonic()
         self.private_identity = private_identity
@@ -47,10 +44,10 @@ class Lifetime:
             raise FailedPreconditionError("The proxy is in use.")
         self.stop()
 
-    async def stop_if_unused(self) -> None:
+    async def stop_if_unused(self, idle_seconds: float = 300) -> None:
         """Stops once nobody has called for a while and there is nothing left to deliver."""
         pending = self._db.row(f"SELECT 1 FROM submissions WHERE state = {PENDING} LIMIT 1")
-        quiet = not self._calls and time.monotonic() - self._used_at >= self._idle_seconds
+        quiet = not self._calls and time.monotonic() - self._used_at >= idle_seconds
         if quiet and not pending and not self._has_leases():
             self.stop()
 

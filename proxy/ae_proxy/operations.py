@@ -25,6 +25,7 @@ from ae_grpc.states import ExperimentState
 from ae_grpc.times import timestamp
 from ae_proxy.cache.experiments import Experiment, Experiments, experiment_by_id
 from ae_proxy.runtime import Runtime
+from ae_proxy.upstream.diagnosis import diagnosed
 
 Request = pb.StartExperimentRequest | pb.ResumeExperimentRequest
 
@@ -137,7 +138,8 @@ class Operations:
     async def _note(self, name: str, theirs: lro.Operation) -> None:
         """Takes in the state of upstream's own operation. Its end starts the grace period."""
         if theirs.HasField("error"):
-            await self._finish(name, lro.Operation(error=theirs.error))
+            error = diagnosed(ApiError.from_status(theirs.error))
+            await self._finish(name, lro.Operation(error=error.to_status()))
         elif theirs.response.Is(pb.AlphaEvolveExperiment.DESCRIPTOR):
             await self._finish(name, lro.Operation(response=theirs.response))
         else:

@@ -30,7 +30,6 @@ from ae_proxy.watch import Watch
 FORMAT_VERSION = 1
 
 _EXPIRY_INTERVAL = 0.25
-_EVICTION_INTERVAL = 5.0
 
 
 class Proxy:
@@ -57,7 +56,7 @@ class Proxy:
         self.resources = Resources(runtime, experiments, programs.mirror)
         self.operations = Operations(runtime, experiments)
         self.launches = Launches(
-            runtime, experiments, programs.mirror, self.resources, self.operations
+            runtime, self.projects, experiments, programs.mirror, self.resources, self.operations
         )
         self.intake = Intake(runtime)
         self._delivery = Delivery(runtime, experiments, programs)
@@ -91,7 +90,9 @@ class Proxy:
         self.operations.recover()
         runtime.tasks.start(self.courier, self.courier.run)
         runtime.repeat(self.ledger.expire, _EXPIRY_INTERVAL)
-        runtime.repeat(functools.partial(evict, runtime, self.experiments), _EVICTION_INTERVAL)
+        runtime.repeat(
+            functools.partial(evict, runtime, self.experiments), runtime.settings.eviction_interval
+        )
 
     async def drain(self) -> None:
         """Delivers what is due and lets calls upstream finish, for a limited time."""

@@ -1,6 +1,7 @@
 """Creating, listing and deleting upstream's resources, each change exactly once."""
 
 import asyncio
+import contextlib
 import secrets
 
 from google.protobuf.empty_pb2 import Empty
@@ -123,20 +124,17 @@ class Resources:
     async def delete(
         self, request: pb.DeleteSessionRequest | pb.DeleteAlphaEvolveExperimentAndProgramsRequest
     ) -> Empty:
-        async def look_up() -> Empty | None:
-            if isinstance(request, pb.DeleteSessionRequest):
-                return None if await self.find_session(request.name) else Empty()
-            try:
-                await self._experiments.get(request.name, max_age=0)
-            except NotFoundError:
-                return Empty()
-            return None
-
         async def delete() -> Empty:
-            if await look_up() is not None:  # The read also teaches the project's number.
+            try:  # A read first, so that a 404 below can only mean that the delete has worked.
+                if isinstance(request, pb.DeleteSessionRequest):
+                    await self._upstream.retry(pb.GetSessionRequest(name=request.name), pb.Session)
+                else:
+                    await self._experiments.get(request.name, max_age=0)
+            except NotFoundError:
                 await self._experiments.forget(request.name)
-                raise NotFoundError(f"Upstream has no {request.name}.")
-            await self._upstream.retry(request, Empty, look_up)
+                raise
+            with contextlib.suppress(NotFoundError):
+                await self._upstream.retry(request, Empty)
             await self._experiments.forget(request.name)
             return Empty()
 

@@ -57,7 +57,6 @@ class Options:
     settings: Settings = field(default_factory=Settings)
     upstream_timeout: float = 60
     private_identity: str = ""
-    idle_seconds: float = 300
 
 
 @dataclass(frozen=True)
@@ -83,9 +82,7 @@ async def serve(options: Options, upstream: Upstream | None = None) -> AsyncIter
         stack.push_async_callback(proxy.close)
         await proxy.recover()
 
-        lifetime = Lifetime(
-            folder, proxy.runtime.db.read, options.private_identity, options.idle_seconds
-        )
+        lifetime = Lifetime(folder, proxy.runtime.db.read, options.private_identity)
         server = grpc.aio.server(
             interceptors=[Gate(token, proxy.projects, lifetime)], options=_GRPC_OPTIONS
         )
@@ -95,7 +92,7 @@ async def serve(options: Options, upstream: Upstream | None = None) -> AsyncIter
         try:
             proxy.start()
             if options.private_identity:
-                proxy.runtime.repeat(lifetime.stop_if_unused, min(1, options.idle_seconds))
+                proxy.runtime.repeat(lifetime.stop_if_unused, interval=5)
             write_private(folder.address_file, address)
             yield Server(address, token, lifetime)
         finally:

@@ -24,6 +24,9 @@ class Settings:
     # Source code to keep. Too low, and reads of old programs go upstream again.
     cache_bytes: int = 2 << 30
 
+    # How often that limit is enforced, which bounds how far it is overshot.
+    eviction_interval: float = 5.0
+
     # The projects that callers may name, by ID or number; empty for any.
     allowed_projects: frozenset[str] = frozenset()
 

@@ -48,9 +48,11 @@ class Delivery:
         if not (row := self._load(submission)):
             return 0
         experiment = experiment_by_id(self._runtime.db.read, row["experiment"])
+        in_doubt = row["in_doubt"]
         try:
-            if await self._settle_if_stored(experiment, row, ask=row["in_doubt"]):
+            if await self._settle_if_stored(experiment, row, ask=in_doubt):
                 return 0
+            in_doubt = False
             if row["provisional"]:  # From here on, a late result cannot take its place.
                 await self._update(row, "in_doubt = TRUE")
                 row = self._load(submission) or row
@@ -58,7 +60,7 @@ class Delivery:
         except ApiError as error:
             if error.reason == ErrorReason.ERROR_REASON_STORAGE_FAILED:
                 raise
-            in_doubt = row["in_doubt"] or error.reason not in _TURNED_AWAY
+            in_doubt = in_doubt or error.reason not in _TURNED_AWAY
             await self._postpone(row, error, in_doubt=in_doubt)
             return error.retry_after
         return 0

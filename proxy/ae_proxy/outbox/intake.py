@@ -125,7 +125,8 @@ class Intake:
         if not tx.run(
             """INSERT INTO submissions
             (program, experiment, upstream_token, evaluation, provisional, created)
-            SELECT program, experiment, upstream_token, ?, ?, ? FROM candidates WHERE program = ?""",
+            SELECT program, experiment, upstream_token, ?, ?, ?
+            FROM candidates WHERE program = ?""",
             evaluation, provisional, self._runtime.clock(), program,
         ):  # fmt: skip
             return False

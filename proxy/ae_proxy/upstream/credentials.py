@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import logging
 
 import google.auth
 import google.auth.credentials
@@ -13,6 +14,9 @@ from ae_grpc.errors import UnauthenticatedError, UnavailableError
 
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 _REFRESH_TIMEOUT_SECONDS = 30
+
+# It warns of a missing default project, whereas every call here names its own.
+logging.getLogger("google.auth._default").setLevel(logging.ERROR)
 
 
 class Authorizer:
