@@ -3,7 +3,7 @@ VENV := $(or $(VIRTUAL_ENV),.venv)
 PYTHON := "$(VENV)/bin/python"
 
 .DEFAULT_GOAL := help
-.PHONY: help demo test lint format protos check-protos clean
+.PHONY: help demo test soak lint format protos check-protos clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -13,6 +13,9 @@ demo: install-base ## Evolve a circle packing on the local engine
 
 test: install-dev ## Run the tests
 	$(PYTHON) -m pytest -n auto
+
+soak: install-dev ## Run the chaos test at full length, which takes minutes
+	$(PYTHON) -m pytest -s --soak tests/chaos
 
 lint: install-dev ## Run ruff and mypy
 	$(PYTHON) -m ruff check

@@ -1,0 +1,26 @@
+"""The two clients offer the same, and all of the API."""
+
+import inspect
+
+from ae_grpc import AsyncClient, Client
+from ae_grpc.client import calls
+from ae_grpc.rpcs import METHODS, method_of
+
+
+def public(owner):
+    members = inspect.getmembers(owner, inspect.isfunction)
+    return {name: each for name, each in members if not name.startswith("_")}
+
+
+def test_both_clients_have_a_method_for_every_rpc():
+    assert public(Client).keys() == public(AsyncClient).keys()
+    described = {name: f for name, f in public(calls).items() if f.__module__ == calls.__name__}
+    assert described.keys() <= public(Client).keys()
+    reached = set()
+    for name, describe in described.items():
+        required = [
+            p for p in inspect.signature(describe).parameters.values() if p.default is p.empty
+        ]
+        program = [calls.pb.AlphaEvolveProgram()] if name.endswith("_lease") else None
+        reached.add(method_of(describe(*program or [None] * len(required)).request))
+    assert reached == set(METHODS.values())
