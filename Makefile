@@ -1,9 +1,11 @@
 # Every target uses the active virtualenv, or else sets up .venv.
 VENV := $(or $(VIRTUAL_ENV),.venv)
 PYTHON := "$(VENV)/bin/python"
+BUF := "$$(cd "$(VENV)" && pwd)/bin/buf"
+GRPCURL := build/bin/grpcurl
 
 .DEFAULT_GOAL := help
-.PHONY: help demo test soak lint format protos check-protos clean
+.PHONY: help demo test test-polyglot soak lint format protos check-protos baseline imports examples clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -13,6 +15,9 @@ demo: install-base ## Evolve a circle packing on the local engine
 
 test: install-dev ## Run the tests
 	$(PYTHON) -m pytest -n auto
+
+test-polyglot: examples $(GRPCURL) ## Test the Go, Node and Java workers and grpcurl
+	PATH="$(CURDIR)/build/bin:$$PATH" $(PYTHON) -m pytest -o addopts= tests/polyglot
 
 soak: install-dev ## Run the chaos test at full length, which takes minutes
 	$(PYTHON) -m pytest -s --soak tests/chaos
@@ -29,11 +34,26 @@ format: install-dev ## Format the code
 protos: install-protos ## Generate the stubs in ae_grpc/v1alpha
 	$(PYTHON) scripts/generate_stubs.py
 
-check-protos: install-protos ## Fail if the committed stubs are stale
+check-protos: imports ## Lint the protos, and fail on stale stubs or a breaking change
 	$(PYTHON) scripts/generate_stubs.py --check
+	$(BUF) lint protos
+	$(BUF) breaking protos --against buf.baseline.binpb
+
+baseline: imports ## Make today's protos the ones that later changes must not break
+	$(BUF) build protos --exclude-source-info --output buf.baseline.binpb
+
+examples: imports ## Build the example workers, which needs Go, Node and Maven
+	$(MAKE) -C examples BUF=$(BUF)
+
+# Google's protos that ours import, for buf.
+imports: install-dev
+	@$(PYTHON) -m ae_grpc.client protos --export build/protos > /dev/null
+
+$(GRPCURL):
+	GOBIN="$(CURDIR)/build/bin" go install github.com/fullstorydev/grpcurl/cmd/grpcurl@v1.9.3
 
 clean: ## Remove .venv and the tools' caches
-	rm -rf .venv dist .hypothesis .mypy_cache .pytest_cache .ruff_cache
+	rm -rf .venv build dist .hypothesis .mypy_cache .pytest_cache .ruff_cache
 
 # Installs the project with one extra. The stamp holds what was installed, and from where.
 install-%:

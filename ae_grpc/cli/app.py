@@ -2,10 +2,12 @@
 
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from ae_grpc import contract
 from ae_grpc.cli import experiment, program, proxy, results, run
 from ae_grpc.cli.invocation import Invocation
 from ae_grpc.version import __version__
@@ -14,6 +16,7 @@ app = typer.Typer(
     help="Evolve code with AlphaEvolve, on Google or on this machine.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,
 )
 app.command()(run.run)
 app.command()(run.demo)
@@ -49,6 +52,24 @@ def options(
 def version(context: typer.Context) -> None:
     """Print the version."""
     Invocation.of(context).output.result({"version": __version__}, f"ae-grpc {__version__}")
+
+
+@app.command()
+def protos(
+    context: typer.Context,
+    export: Annotated[
+        Path | None,
+        typer.Option(help="Copy them here, with all that they import and the service config."),
+    ] = None,
+) -> None:
+    """Print the folder of the .proto files, for clients in other languages."""
+    invocation = Invocation.of(context)
+    if export:
+        with invocation.reporting_errors():
+            contract.export(export)
+    folder = export.absolute() if export else contract.PROTOS
+    config = folder / contract.SERVICE_CONFIG.name if export else contract.SERVICE_CONFIG
+    invocation.output.result({"protos": str(folder), "service_config": str(config)}, str(folder))
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

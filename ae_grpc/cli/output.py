@@ -52,7 +52,8 @@ class Output:
             print(json.dumps(document, indent=2))
         else:
             for each in for_people:
-                self._stdout.print(text(each) if isinstance(each, str) else each)
+                plain = isinstance(each, str)  # Not wrapped, so that a path can be copied.
+                self._stdout.print(text(each) if plain else each, soft_wrap=plain)
 
     def notice(self, message: str) -> None:
         self.stderr.print(text(message))

@@ -56,6 +56,7 @@ class BaseClient:
             request,
             timeout=policy_of(method).timeout if call.timeout is None else call.timeout,
             metadata=self.endpoint.metadata,
+            wait_for_ready=False,  # Failing lets a caller say so, or start its private proxy.
         )
 
     def _needs_probe(self, call: calls.Call[Any]) -> bool:

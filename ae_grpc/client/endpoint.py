@@ -1,6 +1,5 @@
 """Where a proxy is, and how a channel to it is set up."""
 
-import importlib.resources
 import json
 import os
 from collections.abc import Callable
@@ -13,10 +12,9 @@ from google.protobuf.descriptor import MethodDescriptor
 from google.rpc import status_pb2
 
 from ae_grpc.addresses import is_local
+from ae_grpc.contract import SERVICE_CONFIG
 from ae_grpc.errors import ApiError, Error, UnavailableError
 from ae_grpc.rpcs import MAX_MESSAGE_BYTES
-
-SERVICE_CONFIG = importlib.resources.files("ae_grpc") / "service_config.json"
 
 
 class Policy(NamedTuple):

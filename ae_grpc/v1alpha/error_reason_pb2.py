@@ -24,13 +24,14 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"ae_grpc/v1alpha/error_reason.proto\x12\x0f\x61\x65_grpc.v1alpha*\xa5\x05\n\x0b\x45rrorReason\x12\x1c\n\x18\x45RROR_REASON_UNSPECIFIED\x10\x00\x12\x1a\n\x16\x45RROR_REASON_BAD_TOKEN\x10\x01\x12$\n ERROR_REASON_PROJECT_NOT_ALLOWED\x10\x02\x12\x1e\n\x1a\x45RROR_REASON_SHUTTING_DOWN\x10\x03\x12\x1f\n\x1b\x45RROR_REASON_STORAGE_FAILED\x10\x04\x12!\n\x1d\x45RROR_REASON_TOO_MANY_WAITERS\x10\x05\x12\x1b\n\x17\x45RROR_REASON_LEASE_LOST\x10\x06\x12%\n!ERROR_REASON_UPSTREAM_UNAVAILABLE\x10\x07\x12\x1f\n\x1b\x45RROR_REASON_UPSTREAM_QUOTA\x10\x08\x12 \n\x1c\x45RROR_REASON_BAD_CREDENTIALS\x10\t\x12\x1d\n\x19\x45RROR_REASON_MISSING_ROLE\x10\n\x12 \n\x1c\x45RROR_REASON_MISSING_LICENCE\x10\x0b\x12\x1d\n\x19\x45RROR_REASON_API_DISABLED\x10\x0c\x12!\n\x1d\x45RROR_REASON_EXPERIMENT_LIMIT\x10\r\x12%\n!ERROR_REASON_UNSUPPORTED_LOCATION\x10\x0e\x12\x1e\n\x1a\x45RROR_REASON_SAFETY_POLICY\x10\x0f\x12\"\n\x1e\x45RROR_REASON_EXPERIMENT_PAUSED\x10\x10\x12!\n\x1d\x45RROR_REASON_EXPERIMENT_ENDED\x10\x11\x12\x1d\n\x19\x45RROR_REASON_LOCK_EXPIRED\x10\x12\x12\x1b\n\x17\x45RROR_REASON_SUPERSEDED\x10\x13\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"ae_grpc/v1alpha/error_reason.proto\x12\x0f\x61\x65_grpc.v1alpha*\xa5\x05\n\x0b\x45rrorReason\x12\x1c\n\x18\x45RROR_REASON_UNSPECIFIED\x10\x00\x12\x1a\n\x16\x45RROR_REASON_BAD_TOKEN\x10\x01\x12$\n ERROR_REASON_PROJECT_NOT_ALLOWED\x10\x02\x12\x1e\n\x1a\x45RROR_REASON_SHUTTING_DOWN\x10\x03\x12\x1f\n\x1b\x45RROR_REASON_STORAGE_FAILED\x10\x04\x12!\n\x1d\x45RROR_REASON_TOO_MANY_WAITERS\x10\x05\x12\x1b\n\x17\x45RROR_REASON_LEASE_LOST\x10\x06\x12%\n!ERROR_REASON_UPSTREAM_UNAVAILABLE\x10\x07\x12\x1f\n\x1b\x45RROR_REASON_UPSTREAM_QUOTA\x10\x08\x12 \n\x1c\x45RROR_REASON_BAD_CREDENTIALS\x10\t\x12\x1d\n\x19\x45RROR_REASON_MISSING_ROLE\x10\n\x12 \n\x1c\x45RROR_REASON_MISSING_LICENCE\x10\x0b\x12\x1d\n\x19\x45RROR_REASON_API_DISABLED\x10\x0c\x12!\n\x1d\x45RROR_REASON_EXPERIMENT_LIMIT\x10\r\x12%\n!ERROR_REASON_UNSUPPORTED_LOCATION\x10\x0e\x12\x1e\n\x1a\x45RROR_REASON_SAFETY_POLICY\x10\x0f\x12\"\n\x1e\x45RROR_REASON_EXPERIMENT_PAUSED\x10\x10\x12!\n\x1d\x45RROR_REASON_EXPERIMENT_ENDED\x10\x11\x12\x1d\n\x19\x45RROR_REASON_LOCK_EXPIRED\x10\x12\x12\x1b\n\x17\x45RROR_REASON_SUPERSEDED\x10\x13\x42N\n\x0e\x61\x65grpc.v1alphaB\x10\x45rrorReasonProtoP\x01Z\x17\x61\x65grpc/v1alpha;aegrpcpb\xaa\x02\x0e\x41\x65Grpc.V1Alphab\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'ae_grpc.v1alpha.error_reason_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
-  DESCRIPTOR._loaded_options = None
+  _globals['DESCRIPTOR']._loaded_options = None
+  _globals['DESCRIPTOR']._serialized_options = b'\n\016aegrpc.v1alphaB\020ErrorReasonProtoP\001Z\027aegrpc/v1alpha;aegrpcpb\252\002\016AeGrpc.V1Alpha'
   _globals['_ERRORREASON']._serialized_start=56
   _globals['_ERRORREASON']._serialized_end=733
 # @@protoc_insertion_point(module_scope)

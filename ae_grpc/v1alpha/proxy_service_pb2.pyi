@@ -249,7 +249,9 @@ class LeaseProgramsRequest(_message.Message):
     """A name for this worker that operators see, of at most 128 characters."""
     @_builtins.property
     def lease_duration(self) -> _duration_pb2.Duration:
-        """How long each lease lasts unless it is renewed: 30 seconds if unset, and at most 24 hours."""
+        """How long each lease lasts unless it is renewed: at most 24 hours. If unset, the proxy's
+        default, which is 30 seconds unless its operator has changed it.
+        """
 
     @_builtins.property
     def max_wait(self) -> _duration_pb2.Duration:

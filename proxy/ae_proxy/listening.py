@@ -1,7 +1,9 @@
 """Where the proxy listens, and who may call."""
 
+import hmac
 import os
 import secrets
+import ssl
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,11 +37,7 @@ class Transport:
 
     def bind(self, server: grpc.aio.Server, address: str) -> str:
         """Listens, and returns the address with the port that the system chose for port 0."""
-        host, _, port = address.rpartition(":")
-        if not address.startswith("unix:") and not (
-            host and port.isdecimal() and int(port) < 65536
-        ):
-            raise Error(f"{address!r} is not HOST:PORT or unix:PATH.")
+        host = None if address.startswith("unix:") else host_and_port(address)[0]
         try:
             if self.certificate and self.key:
                 pair = (self.key.read_bytes(), self.certificate.read_bytes())
@@ -52,7 +50,28 @@ class Transport:
                 remedy="Check that nothing else does"
                 + (", and that the certificate and key are a PEM pair." if self.key else "."),
             ) from None
-        return address if address.startswith("unix:") else f"{host}:{bound}"
+        return f"{host}:{bound}" if host else address
+
+    def ssl_context(self) -> ssl.SSLContext | None:
+        if not self.certificate:
+            return None
+        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        context.load_cert_chain(self.certificate, self.key)
+        return context
+
+
+def host_and_port(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    if not (host and port.isdecimal() and int(port) < 65536):
+        raise Error(f"{address!r} is not HOST:PORT.")
+    return host, int(port)
+
+
+def carries_token(authorization: object, token: str) -> bool:
+    """Checks an `authorization` header, in constant time."""
+    scheme, _, given = str(authorization).partition(" ")
+    matches = hmac.compare_digest(given.encode(errors="replace"), token.encode())
+    return matches and scheme.lower() == "bearer"
 
 
 def token_for(folder: StateFolder, given: str) -> str:

@@ -6,20 +6,22 @@ import os
 import signal
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from ae_grpc.errors import Error
 from ae_proxy.listening import Transport
+from ae_proxy.monitoring import logs
 from ae_proxy.server import Options, serve
-from ae_proxy.settings import Settings
+from ae_proxy.settings import MAX_LEASE, Settings
 
 _log = logging.getLogger("ae_proxy")
 
 app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,
     context_settings={"auto_envvar_prefix": "AE_PROXY"},
 )
 
@@ -35,6 +37,7 @@ def command(
     listen: Annotated[
         str, typer.Option(help="HOST:PORT or unix:PATH, for gRPC.")
     ] = "127.0.0.1:50051",
+    http: Annotated[str, typer.Option(help="HOST:PORT, for /livez, /readyz and /metrics.")] = "",
     tls_cert: Annotated[
         Path | None,
         typer.Option(help="The certificate chain, as PEM.", exists=True, dir_okay=False),
@@ -52,6 +55,10 @@ def command(
     cache_mb: Annotated[
         int, typer.Option(help="How much source code to cache.", min=0)
     ] = Settings.cache_bytes >> 20,
+    lease_seconds: Annotated[
+        float,
+        typer.Option(help="How long a lease lasts unless a worker asks.", min=1, max=MAX_LEASE),
+    ] = Settings.lease,
     submit_concurrency: Annotated[
         int, typer.Option(help="Submissions in flight for one experiment.", min=1, max=30)
     ] = Settings.submit_concurrency,
@@ -61,22 +68,28 @@ def command(
     stall_after: Annotated[
         float, typer.Option(help="Seconds without a candidate before workers are told.", min=0)
     ] = Settings.stall_after,
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"],
+        typer.Option(help="At debug, every call is logged.", case_sensitive=False),
+    ] = "info",
     private: Annotated[str, typer.Option(hidden=True)] = "",
 ) -> None:
     """Serve AlphaEvolve over gRPC, from Google or from the local engine.
 
     Callers need the token in AE_PROXY_TOKEN or, if that is unset, the one in STATE/token.
     """
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    logs.configure(log_level)
     os.umask(0o077)
     options = Options(
         state=state,
         upstream=upstream,
         listen=listen,
+        http=http,
         token=os.environ.get("AE_PROXY_TOKEN", ""),
         transport=Transport(tls_cert, tls_key, plaintext),
         settings=Settings(
             submit_concurrency=submit_concurrency,
+            lease=lease_seconds,
             cache_bytes=cache_mb << 20,
             allowed_projects=frozenset(allow_project or ()),
             stall_after=stall_after,
@@ -94,7 +107,8 @@ async def _run(options: Options) -> None:
     async with serve(options) as server:
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, server.lifetime.stop)
-        _log.info("Listening on %s, with the upstream %s", server.address, options.upstream)
+        where = {"grpc": server.address, "http": server.http_address, "upstream": options.upstream}
+        _log.info("Listening", extra=where)
         await server.lifetime.stopping.wait()
         _log.info("Draining")
 

@@ -13,6 +13,8 @@ from ae_proxy.cache.programs import Programs
 from ae_proxy.launches import Launches
 from ae_proxy.leases.desk import Desk
 from ae_proxy.leases.ledger import Ledger
+from ae_proxy.monitoring.gauges import add_gauges
+from ae_proxy.monitoring.metrics import Metrics
 from ae_proxy.operations import Operations
 from ae_proxy.outbox.courier import Courier
 from ae_proxy.outbox.delivery import Delivery
@@ -48,9 +50,10 @@ class Proxy:
         self._upstream = upstream
         self.upstream_name = upstream_name
         self.projects = Projects(db, settings.allowed_projects)
-        self.runtime = runtime = Runtime(
-            db, Gateway(upstream, self.projects, settings), settings, clock
-        )
+        metrics = Metrics()
+        gateway = Gateway(upstream, self.projects, settings, metrics)
+        self.runtime = runtime = Runtime(db, gateway, settings, metrics, clock)
+        add_gauges(runtime)
         self.experiments = experiments = Experiments(runtime, self.projects)
         self.programs = programs = Programs(runtime, experiments)
         self.resources = Resources(runtime, experiments, programs.mirror)

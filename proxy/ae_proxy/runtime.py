@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 import logging
 import time
 from collections.abc import Callable, Coroutine, Hashable, Iterator
@@ -11,6 +12,7 @@ from weakref import WeakValueDictionary
 
 from ae_grpc.errors import ApiError, ResourceExhaustedError, UnavailableError
 from ae_grpc.v1alpha import ErrorReason
+from ae_proxy.monitoring.metrics import Metrics
 from ae_proxy.settings import Settings
 from ae_proxy.store.database import Database, Transaction
 from ae_proxy.upstream.gateway import Gateway
@@ -72,14 +74,11 @@ class Tasks:
 
     def start(self, key: Hashable, work: Callable[[], Coroutine[Any, Any, T]]) -> asyncio.Task[T]:
         """Starts `work`, unless work with this key is running already, and returns its task."""
-        if not self.is_running(key):
-            self._running[key] = task = asyncio.create_task(work())
-            task.add_done_callback(lambda _: self._finished(key, task))
-        return self._running[key]
+        return self._start(key, work, contextvars.Context())
 
     async def share(self, key: Hashable, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        """Like `start`, and waits for the outcome."""
-        task = self.start(key, work)
+        """Like `start`, and waits for the outcome. Its logs carry the first caller's request ID."""
+        task = self._start(key, work, contextvars.copy_context())
         await asyncio.wait([task])
         return task.result()
 
@@ -99,6 +98,17 @@ class Tasks:
                 task.cancel()
             await asyncio.wait(list(self._running.values()))
 
+    def _start(
+        self,
+        key: Hashable,
+        work: Callable[[], Coroutine[Any, Any, T]],
+        context: contextvars.Context,
+    ) -> asyncio.Task[T]:
+        if not self.is_running(key):
+            self._running[key] = task = asyncio.create_task(work(), context=context)
+            task.add_done_callback(lambda _: self._finished(key, task))
+        return self._running[key]
+
     def _finished(self, key: Hashable, task: asyncio.Task[Any]) -> None:
         if self._running.get(key) is task:
             del self._running[key]
@@ -112,6 +122,7 @@ class Runtime:
     db: Database
     upstream: Gateway
     settings: Settings
+    metrics: Metrics
     clock: Clock = time.time
     signals: Signals = field(default_factory=Signals)
     tasks: Tasks = field(default_factory=Tasks)

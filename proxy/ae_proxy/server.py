@@ -8,7 +8,7 @@ from pathlib import Path
 import filelock
 import grpc
 from google.longrunning.operations_pb2_grpc import add_OperationsServicer_to_server
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_health.v1 import health, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from ae_grpc.errors import Error
@@ -23,6 +23,8 @@ from ae_grpc.v1alpha import (
 from ae_proxy.engine.local import LocalEngine
 from ae_proxy.lifetime import Lifetime
 from ae_proxy.listening import Transport, token_for, write_private
+from ae_proxy.monitoring.health import Health
+from ae_proxy.monitoring.metrics import Metrics
 from ae_proxy.proxy import Proxy
 from ae_proxy.services.alpha_evolve import AlphaEvolveService
 from ae_proxy.services.gate import Gate
@@ -52,6 +54,7 @@ class Options:
     state: Path
     upstream: str = "local"
     listen: str = "127.0.0.1:0"
+    http: str = ""
     token: str = field(default="", repr=False)
     transport: Transport = field(default_factory=Transport)
     settings: Settings = field(default_factory=Settings)
@@ -62,6 +65,7 @@ class Options:
 @dataclass(frozen=True)
 class Server:
     address: str
+    http_address: str
     token: str = field(repr=False)
     lifetime: Lifetime
 
@@ -69,7 +73,8 @@ class Server:
 @contextlib.asynccontextmanager
 async def serve(options: Options, upstream: Upstream | None = None) -> AsyncIterator[Server]:
     """Serves within the block, and drains on the way out. `upstream` replaces the named one."""
-    options.transport.check(options.listen)
+    for each in filter(None, (options.listen, options.http)):
+        options.transport.check(each)
     folder = StateFolder(options.state.absolute())
     async with contextlib.AsyncExitStack() as stack:
         stack.enter_context(_owning(folder))
@@ -82,23 +87,30 @@ async def serve(options: Options, upstream: Upstream | None = None) -> AsyncIter
         stack.push_async_callback(proxy.close)
         await proxy.recover()
 
-        lifetime = Lifetime(folder, proxy.runtime.db.read, options.private_identity)
-        server = grpc.aio.server(
-            interceptors=[Gate(token, proxy.projects, lifetime)], options=_GRPC_OPTIONS
-        )
-        status = await _add_services(server, proxy, lifetime)
-        address = options.transport.bind(server, options.listen)
+        runtime = proxy.runtime
+        lifetime = Lifetime(folder, runtime.db.read, options.private_identity)
+        status = Health(runtime.db)
+        gate = Gate(token, proxy.projects, lifetime, runtime.metrics)
+        server = grpc.aio.server(interceptors=[gate], options=_GRPC_OPTIONS)
+        _add_services(server, proxy, lifetime, status)
+        address, http = options.transport.bind(server, options.listen), ""
         await server.start()
         try:
+            if options.http:
+                http = await stack.enter_async_context(
+                    _serve_http(options, token, status, runtime.metrics)
+                )
             proxy.start()
+            await status.refresh()
+            runtime.repeat(status.refresh, interval=1)
             if options.private_identity:
-                proxy.runtime.repeat(lifetime.stop_if_unused, interval=5)
+                runtime.repeat(lifetime.stop_if_unused, interval=5)
             write_private(folder.address_file, address)
-            yield Server(address, token, lifetime)
+            yield Server(address, http, token, lifetime)
         finally:
             lifetime.stop()
-            await status.enter_graceful_shutdown()
-            proxy.runtime.signals.close()  # Waiting calls are told to come back.
+            await status.begin_draining()
+            runtime.signals.close()  # Waiting calls are told to come back.
             await server.stop(_CALL_GRACE_SECONDS)
             await proxy.drain()
 
@@ -128,9 +140,17 @@ def _open_upstream(options: Options) -> Upstream:
     return GoogleUpstream(url, Authorizer(), options.upstream_timeout)
 
 
-async def _add_services(
-    server: grpc.aio.Server, proxy: Proxy, lifetime: Lifetime
-) -> health.aio.HealthServicer:
+def _serve_http(
+    options: Options, token: str, status: Health, metrics: Metrics
+) -> contextlib.AbstractAsyncContextManager[str]:
+    from ae_proxy.rest.listener import serve_http  # Slow to import, like the above.
+
+    return serve_http(options.http, options.transport, token, status, metrics)
+
+
+def _add_services(
+    server: grpc.aio.Server, proxy: Proxy, lifetime: Lifetime, status: Health
+) -> None:
     alpha_evolve_service_pb2_grpc.add_AlphaEvolveServiceServicer_to_server(
         AlphaEvolveService(proxy), server
     )
@@ -138,12 +158,6 @@ async def _add_services(
     engine_service_pb2_grpc.add_EngineServiceServicer_to_server(EngineService(proxy), server)
     proxy_service_pb2_grpc.add_ProxyServiceServicer_to_server(ProxyService(proxy, lifetime), server)
     add_OperationsServicer_to_server(OperationsService(proxy), server)
-    status = health.aio.HealthServicer()
-    health_pb2_grpc.add_HealthServicer_to_server(status, server)
-    names = [service.full_name for service in SERVICES]
-    for name in ("", *names):
-        await status.set(name, health_pb2.HealthCheckResponse.SERVING)
-    reflection.enable_server_reflection(
-        [*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server
-    )
-    return status
+    health_pb2_grpc.add_HealthServicer_to_server(status.servicer, server)
+    names = [*(each.full_name for each in SERVICES), health.SERVICE_NAME, reflection.SERVICE_NAME]
+    reflection.enable_server_reflection(names, server)

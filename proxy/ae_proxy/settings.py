@@ -9,7 +9,6 @@ MAX_RESULT_BYTES = 1 << 20
 MAX_LABEL_LENGTH = 128  # Of a request ID or a worker's name.
 MAX_LEASE = 24 * 3600.0
 MAX_WAIT = 600.0
-DEFAULT_LEASE = 30.0
 ACQUIRE_LEASE = 1800.0  # For callers of Google's API, who never renew.
 MAX_DEATHS = 3
 
@@ -20,6 +19,10 @@ class Settings:
 
     # Submissions in flight for one experiment. Google has not said that it takes more than one.
     submit_concurrency: int = 1
+
+    # A lease, unless its worker asks. Too low, and a busy worker passes for dead; too high, and a
+    # dead one blocks a slot.
+    lease: float = 30.0
 
     # Source code to keep. Too low, and reads of old programs go upstream again.
     cache_bytes: int = 2 << 30

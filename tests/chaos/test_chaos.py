@@ -150,7 +150,7 @@ def test_every_experiment_completes_and_no_acknowledged_result_is_lost(
     google.chaos = lambda method: None
     penalties = check_results(storm, experiments, total)
     assert max(memory) - memory[0] < 10
-    assert "Traceback" not in proxy.log.read_text().replace("--- Logging error ---\nTraceback", "")
+    assert "Traceback" not in proxy.log.read_text()
     del storm.met[None]
     print(f"\n{total} results, {penalties} penalties; met {dict(storm.met)}; proxy MiB {memory}")
 

@@ -87,6 +87,9 @@ class Experiments:
         name = ExperimentName(self._projects.canonical(name))
         age = self._runtime.settings.freshness if max_age is None else max_age
         since = max(time.monotonic() - age, self._changed_at.get(name, -math.inf))
+        self._runtime.metrics.cache_read(
+            "experiment", hit=name in self._read_at and self._read_at[name] >= since
+        )
         try:
             while self._read_at.get(self._projects.canonical(name), -math.inf) < since:
                 await self._runtime.tasks.share(("experiment", name), lambda: self._fetch(name))

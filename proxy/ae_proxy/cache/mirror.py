@@ -29,7 +29,9 @@ class Mirror:
         try:
             experiment = await self._experiments.get(name)
             stats = experiment.resource.stats if experiment.resource.HasField("stats") else None
-            if self._lacks(experiment.id, stats, results_only):
+            lacking = self._lacks(experiment.id, stats, results_only)
+            self._runtime.metrics.cache_read("list", hit=not lacking)
+            if lacking:
                 key = ("list", experiment.id, str(stats), results_only)
                 await self._runtime.tasks.share(
                     key, lambda: self._list(experiment, stats, results_only)

@@ -70,7 +70,9 @@ class Programs:
     ) -> pb.AlphaEvolveProgram:
         db = self._runtime.db.read
         stored = catalog.by_name(db, name)
-        if stored and stored.state == ProgramState.COMPLETED and stored.HasField("content"):
+        final = bool(stored and stored.state == ProgramState.COMPLETED and stored.content.files)
+        self._runtime.metrics.cache_read("program", hit=final)
+        if stored and final:
             return stored
         experiment = await self._experiments.find(ExperimentName.within(name))
         name = ProgramName.under(experiment.name, ProgramName(name).id)

@@ -1,5 +1,6 @@
 """Who holds which candidate. Each change is one guarded update."""
 
+import logging
 import secrets
 import sqlite3
 from collections.abc import Sequence
@@ -19,6 +20,8 @@ from ae_proxy.runtime import Runtime
 from ae_proxy.settings import MAX_DEATHS
 from ae_proxy.store import catalog
 from ae_proxy.store.database import Transaction
+
+_log = logging.getLogger(__name__)
 
 _FREE = "lease = NULL, worker = NULL, duration = NULL, expiry = NULL"
 _HELD = "program = (SELECT id FROM programs WHERE name = ?) AND lease = ?"
@@ -120,19 +123,25 @@ class Ledger:
         """Takes candidates back from dead workers. One that keeps killing them gets a penalty."""
         now = self._runtime.clock()
 
-        def change(tx: Transaction) -> None:
-            for program, experiment, deaths in tx.rows(
-                f"""UPDATE candidates SET deaths = deaths + 1, {_FREE} WHERE expiry <= ?
-                RETURNING program, experiment, deaths""",
-                now,
-            ):
-                if deaths >= MAX_DEATHS:
-                    reason = f"abandoned: {deaths} workers died while evaluating it"
-                    self._intake.penalise(tx, experiment, program, reason)
-                self._runtime.signals.notify_on_commit(tx, experiment)
+        def change(tx: Transaction) -> list[sqlite3.Row]:
+            expired = tx.rows(f"{LEASES} AND expiry <= ?", now)
+            for row in expired:
+                tx.run(
+                    f"UPDATE candidates SET deaths = deaths + 1, {_FREE} WHERE program = ?",
+                    row["id"],
+                )
+                if row["deaths"] + 1 >= MAX_DEATHS:
+                    reason = f"abandoned: {MAX_DEATHS} workers died while evaluating it"
+                    self._intake.penalise(tx, row["experiment"], row["id"], reason)
+                self._runtime.signals.notify_on_commit(tx, row["experiment"])
+            return expired
 
         if self._runtime.db.read.row("SELECT 1 FROM candidates WHERE expiry <= ? LIMIT 1", now):
-            await self._runtime.db.write(change)
+            for row in await self._runtime.db.write(change):
+                self._runtime.metrics.lease_expiries.inc()
+                _log.warning(
+                    "A lease ran out", extra={"resource": row["name"], "worker": row["worker"]}
+                )
 
     async def recover(self) -> None:
         """At start-up: nobody could renew while the proxy was down, so every lease starts anew."""

@@ -1,5 +1,6 @@
 """One attempt to get one result upstream, and what each answer means."""
 
+import logging
 import sqlite3
 
 from ae_grpc import v1alpha as pb
@@ -19,6 +20,8 @@ from ae_proxy.outbox.intake import DELIVERED, PENDING, REJECTED, SUBMISSIONS
 from ae_proxy.runtime import Runtime
 from ae_proxy.store import catalog
 from ae_proxy.store.database import Transaction
+
+_log = logging.getLogger(__name__)
 
 # Answers that can mean "stored already", since Google has not said how it answers a repeat.
 _AMBIGUOUS = (FailedPreconditionError, InvalidArgumentError, NotFoundError, AlreadyExistsError)
@@ -155,6 +158,7 @@ class Delivery:
     async def _reject(self, row: sqlite3.Row, error: ApiError) -> None:
         changes = f"failures = failures + 1, error = ?, in_doubt = FALSE, state = {REJECTED}"
         await self._update(row, changes, error.to_bytes())
+        _log.warning("A result was rejected: %s", error.message, extra={"resource": row["name"]})
 
     async def _update(self, row: sqlite3.Row, changes: str, *values: object) -> None:
         """Changes the row, unless a new token or result has made the attempt beside the point."""

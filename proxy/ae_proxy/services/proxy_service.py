@@ -18,7 +18,7 @@ from ae_proxy.outbox.intake import SUBMISSIONS, submission_from
 from ae_proxy.proxy import Proxy
 from ae_proxy.services.requests import Context, candidate_count, patience, seconds
 from ae_proxy.services.scope import page_in_scope
-from ae_proxy.settings import DEFAULT_LEASE, MAX_LABEL_LENGTH, MAX_LEASE
+from ae_proxy.settings import MAX_LABEL_LENGTH, MAX_LEASE
 
 # Time to hand over what is ready, even for a caller that will not wait.
 _SHORTEST_WAIT = 0.1
@@ -49,7 +49,7 @@ class ProxyService(ProxyServiceServicer):
     ) -> pb.LeaseProgramsResponse:
         terms = Terms(
             candidate_count(request.max_programs),
-            seconds(request, "lease_duration", MAX_LEASE) or DEFAULT_LEASE,
+            seconds(request, "lease_duration", MAX_LEASE) or self._proxy.runtime.settings.lease,
             request.worker[:MAX_LABEL_LENGTH],
         )
         wait = max(_SHORTEST_WAIT, patience(context, seconds(request, "max_wait", math.inf)))

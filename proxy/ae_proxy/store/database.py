@@ -79,6 +79,8 @@ class Database:
         except sqlite3.Error as error:
             raise Error(f"Cannot open {path}: {error}.") from None
         self.read.execute("PRAGMA query_only = ON")
+        self._version = version
+        self._failing = False
         self._queue: list[tuple[Callable[[Transaction], Any], asyncio.Future[Any]]] = []
         self._flusher: asyncio.Task[None] | None = None
         self._committer = ThreadPoolExecutor(1, "commit")
@@ -97,6 +99,14 @@ class Database:
     async def run(self, sql: str, *parameters: object) -> int:
         """Writes one statement."""
         return await self.write(lambda tx: tx.run(sql, *parameters))
+
+    async def is_writable(self) -> bool:
+        """Costs nothing unless a write has failed, in which case it tries one."""
+        if self._failing:
+            with contextlib.suppress(UnavailableError):
+                await self.run(f"PRAGMA user_version = {self._version}")  # Always dirties a page.
+                self._failing = False
+        return not self._failing
 
     async def close(self) -> None:
         if self._flusher:
@@ -131,6 +141,7 @@ class Database:
                 loop = asyncio.get_running_loop()
                 await loop.run_in_executor(self._committer, self._writer.commit)
             except sqlite3.Error as error:
+                self._failing = True
                 self._writer.rollback()
                 self._writer.hooks = []
                 outcomes = [(None, _translated(error))] * len(batch)

@@ -11,6 +11,7 @@ from google.protobuf.message import Message
 
 from ae_grpc.errors import ApiError
 from ae_grpc.rpcs import method_of, resource_of
+from ae_proxy.monitoring.metrics import Metrics
 from ae_proxy.projects import Projects
 from ae_proxy.settings import Settings
 from ae_proxy.upstream import M, Upstream
@@ -23,21 +24,32 @@ _PATIENCE_SECONDS = 90
 
 
 class Gateway:
-    def __init__(self, upstream: Upstream, projects: Projects, settings: Settings) -> None:
+    def __init__(
+        self, upstream: Upstream, projects: Projects, settings: Settings, metrics: Metrics
+    ) -> None:
+        self._metrics = metrics
         self._upstream = upstream
         self._projects = projects
         self._settings = settings
 
     async def call(self, request: Message, response_type: type[M]) -> M:
         """Makes one attempt."""
+        method = method_of(request).name
         try:
-            response = await self._upstream.call(request, response_type)
+            with self._metrics.upstream_seconds.labels(method).time():
+                response = await self._upstream.call(request, response_type)
         except ApiError as failure:
             submissions = getattr(request, "evaluation_submissions", ())
             error = diagnosed(failure, [each.lock_token for each in submissions])
-            level = logging.WARNING if error.reason else logging.DEBUG
-            _log.log(level, "Upstream failed %s: %r", method_of(request).name, error.message)
+            self._metrics.upstream_calls.labels(method, error.code.name).inc()
+            _log.log(
+                logging.WARNING if error.reason else logging.DEBUG,
+                "Upstream failed: %s",
+                error.message[:1000],
+                extra={"method": method, "code": error.code.name, "resource": resource_of(request)},
+            )
             raise error from None
+        self._metrics.upstream_calls.labels(method, "OK").inc()
         await self._projects.learn(resource_of(request), _first_name(response))
         return response
 
