@@ -1,5 +1,9 @@
 """The commands that read and repair."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
 from ae_grpc import make_evaluation, make_failure
@@ -120,3 +124,11 @@ def test_a_wrong_address_or_token_is_a_clear_error(ae, client, monkeypatch):
     assert ae.json("experiment", "list", status=1)["error"]["code"] == "UNAUTHENTICATED"
     ae("--proxy", "unix:/no/such/socket", "experiment", "list", status=1)
     assert "cannot be reached" in ae.stderr
+
+
+def test_exported_protos_compile_with_nothing_else(ae, tmp_path):
+    assert Path(ae("protos").strip(), "ae_grpc/v1alpha/program.proto").is_file()
+    folder = Path(ae.json("protos", "--export", tmp_path / "out")["service_config"]).parent
+    protos = map(str, folder.glob("ae_grpc/*/*.proto"))
+    command = [sys.executable, "-m", "grpc_tools.protoc", f"-I{folder}", "-o/dev/null", *protos]
+    assert subprocess.run(command, check=False).returncode == 0

@@ -1,0 +1,141 @@
+"""The example workers, as processes, once `make examples` has built them."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+
+import pytest
+
+from ae_grpc import Task, make_evaluation, scores_of
+from ae_grpc.states import ExperimentState
+from tests.support import proxies, samples
+from tests.support.loop import eventually
+from tests.test_docs import ROOT
+
+EXAMPLES = ROOT / "examples"
+COMMANDS = {
+    "go": ["./worker"],
+    "node": ["node", "dist/worker.js"],
+    "java": ["java", "-cp", "target/classes:target/dependency/*", "Worker"],
+    "python": [sys.executable, "worker.py"],
+}
+each_language = pytest.mark.parametrize("language", COMMANDS)
+
+
+class Team:
+    """One experiment on one proxy, and workers that have its token and nothing of Google's."""
+
+    def __init__(self, proxy, candidates):
+        self.proxy, self.client, self.workers = proxy, proxy.client, {}
+        task = Task.load(EXAMPLES / "task", max_programs=candidates + 1, concurrency=8)
+        seed_scores = make_evaluation({"score": -1.64})
+        self.name = self.client.launch_experiment(task.config, task.seed, seed_scores).experiment
+
+    def start(self, language, token=proxies.TOKEN):
+        env = {"PATH": os.environ["PATH"], "AE_PROXY_TOKEN": token, "AE_PROXY_TLS": "0"}
+        self.workers[language] = subprocess.Popen(
+            [*COMMANDS[language], self.name],
+            cwd=EXAMPLES / language,
+            env=env | {"AE_PROXY": self.proxy.endpoint.address},
+        )
+        return self.workers[language]
+
+    def holders(self):
+        """Returns the language of each leased candidate's worker."""
+        leases = self.client.list_leases()
+        return {
+            each.program: each.worker if each.worker in COMMANDS else "python" for each in leases
+        }
+
+    def freeze_holding(self, language):
+        """Stops a worker at a moment when it has a lease, and returns the candidate."""
+
+        def probe():
+            self.workers[language].send_signal(signal.SIGCONT)
+            held = eventually(lambda: [n for n, who in self.holders().items() if who == language])
+            self.workers[language].send_signal(signal.SIGSTOP)
+            return held[0] if held[0] in self.holders() else None
+
+        return eventually(probe)
+
+
+@pytest.fixture
+def team(tmp_path, google, cleanup):
+    teams = []
+
+    def make(candidates, lease_seconds=30):
+        flags = "--lease-seconds", str(lease_seconds)
+        teams.append(Team(cleanup(proxies.Process(tmp_path / "s", google.url, *flags)), candidates))
+        return teams[-1]
+
+    yield make
+    for worker in (worker for each in teams for worker in each.workers.values()):
+        worker.kill()
+        worker.wait()
+
+
+def test_four_languages_share_an_experiment_and_one_is_killed(team, google):
+    team, holders = team(candidates=100, lease_seconds=3), {}
+    for language in COMMANDS:
+        team.start(language)
+
+    def scorers():
+        holders.update(team.holders())
+        return Counter(holders.get(each.program) for each in list(google.accepted))
+
+    eventually(lambda: all(scorers()[language] for language in COMMANDS), timeout=60)
+    orphan = team.freeze_holding("go")
+    team.workers.pop("go").kill()
+    eventually(lambda: scorers().total() == 100, timeout=90)
+
+    assert [worker.wait(30) for worker in team.workers.values()] == [0, 0, 0]
+    assert team.client.get_experiment(team.name).state == ExperimentState.COMPLETED
+    assert len({each.program for each in google.accepted}) == len(google.accepted) == 100
+    assert holders[orphan] != "go"
+    for program in google.programs(team.name)[:-1]:
+        distance = abs(samples.x_of(program.content) - 3.141592653589793)
+        assert scores_of(program.evaluation) == {"score": pytest.approx(-distance, abs=1e-5)}
+
+
+@each_language
+def test_a_worker_renews_its_lease(team, language):
+    team = team(candidates=100, lease_seconds=1)
+    team.start(language)
+    seen = {}
+
+    def renewed():
+        leases = list(team.client.list_leases())
+        return any(seen.setdefault(e.program, e.expire_time) != e.expire_time for e in leases)
+
+    assert eventually(renewed, timeout=40)
+
+
+@each_language
+def test_a_worker_keeps_its_result_through_a_restart_of_the_proxy(team, google, language):
+    team = team(candidates=3)
+    worker = team.start(language)
+    team.freeze_holding(language)
+    team.proxy.kill()
+    worker.send_signal(signal.SIGCONT)
+    team.proxy.start()
+    assert worker.wait(25) == 0  # Sooner than an abandoned lease would run out.
+    assert len(google.accepted) == 3
+
+
+@each_language
+def test_a_worker_that_is_told_to_stop_leaves_no_lease(team, google, language):
+    team = team(candidates=100)
+    worker = team.start(language)
+    eventually(lambda: google.accepted and team.holders())
+    time.sleep(0.2)  # Into the evaluation.
+    worker.terminate()
+    worker.wait(20)
+    assert not team.holders()
+
+
+@each_language
+def test_a_worker_with_the_wrong_token_fails(team, language):
+    assert team(candidates=1).start(language, token="wrong").wait(30) == 1
