@@ -14,5 +14,5 @@ class Evaluator(Protocol):
         """Scores a program, and stops all of its work if cancelled.
 
         A fault of the program's is returned, as `make_failure` builds it. An exception means a
-        fault of this machine's: the worker gives the candidate back and stops.
+        fault of this machine's: the worker stops, and the candidate's lease runs out.
         """

@@ -43,7 +43,7 @@ class LaunchExperimentRequest(_message.Message):
     """The engine. It may be left out on the local engine."""
     request_id: _builtins.str
     """Names this launch, in at most 128 characters. Without one, every call launches anew.
-    A repeat may leave out all other fields. ALREADY_EXISTS if its config or seed differs.
+    A repeat may leave out all other fields. ALREADY_EXISTS if it asks for something else.
     """
     main_metric: _builtins.str
     """The metric that programs are ranked by; the seed's first if unset."""

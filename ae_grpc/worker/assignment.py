@@ -35,9 +35,8 @@ class Assignment:
             evaluation = await self._evaluate(evaluator)
             try:
                 await self._record(evaluation)
-            except (
-                asyncio.CancelledError
-            ):  # The result is paid for. Recording it twice is harmless.
+            except asyncio.CancelledError:
+                # The result is paid for. Recording it twice is harmless.
                 with contextlib.suppress(TimeoutError, Error):
                     await asyncio.wait_for(self._record(evaluation), _PARTING_SECONDS)
                 raise
@@ -45,9 +44,10 @@ class Assignment:
             renewing.cancel()
 
     async def _evaluate(self, evaluator: Evaluator) -> pb.AlphaEvolveProgramEvaluation:
+        """After an exception the lease is left to run out, in case the candidate caused it."""
         try:
             return await evaluator.evaluate(self._program.content)
-        except BaseException:
+        except asyncio.CancelledError:
             with contextlib.suppress(Error):  # If this fails, the lease runs out instead.
                 await self._client.release_lease(self._program, timeout=_PARTING_SECONDS)
             raise

@@ -11,7 +11,7 @@ from ae_grpc.errors import Error, NotFoundError, TaskError
 from ae_grpc.evaluation import Evaluator
 from ae_grpc.results.naming import nickname
 from ae_grpc.scores import failure_of, insights_of
-from ae_grpc.states import ENDED
+from ae_grpc.states import ENDED, ExperimentState
 from ae_grpc.task import rules
 from ae_grpc.task.folder import Task
 from ae_grpc.worker.persistence import Notify, Persistence
@@ -63,16 +63,19 @@ class Launcher:
             )
         persist = Persistence(self.notify)
         last = await persist(self._last_launch)
-        if unfinished is not Unfinished.LEAVE and await persist(lambda: self._is_live(last)):
-            unchanged = last.task_version == self._version
-            if unchanged or unfinished is Unfinished.JOIN:
+        state = await persist(lambda: self._state_of(last))
+        if unfinished is not Unfinished.LEAVE and state is not None and state not in ENDED:
+            begun = state != ExperimentState.CREATED
+            if last.task_version == self._version or unfinished is Unfinished.JOIN:
                 await evaluate_seed(self.task, self.evaluator)  # Or all candidates might fail.
+                if not (local or begun):
+                    self.confirm()
                 last = await persist(
                     lambda: self.client.launch_experiment(request_id=last.request_id)
                 )
                 self.notify(f"Joined the unfinished run {nickname(last.experiment)}.")
                 return last.experiment
-            if last.state != pb.Launch.STATE_INTERRUPTED:
+            if begun or last.state == pb.Launch.STATE_LAUNCHING:
                 raise Error(
                     "This task has an unfinished run, but its seed, evaluator or settings have "
                     "changed since.",
@@ -111,13 +114,14 @@ class Launcher:
         except NotFoundError:
             return pb.Launch()
 
-    async def _is_live(self, launch: pb.Launch) -> bool:
+    async def _state_of(self, launch: pb.Launch) -> int | None:
+        """Returns None if there was no launch, or its experiment has been deleted."""
         if not launch.experiment:
-            return bool(launch.request_id)
+            return ExperimentState.CREATED if launch.request_id else None
         try:
-            return (await self.client.get_experiment(launch.experiment)).state not in ENDED
+            return (await self.client.get_experiment(launch.experiment)).state
         except NotFoundError:
-            return False
+            return None
 
     @property
     def _key(self) -> str:

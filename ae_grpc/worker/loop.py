@@ -10,7 +10,7 @@ from typing import TypedDict, Unpack
 
 from ae_grpc import v1alpha as pb
 from ae_grpc.client.aio import AsyncClient
-from ae_grpc.errors import Error, FailedPreconditionError
+from ae_grpc.errors import ApiError, Error, FailedPreconditionError
 from ae_grpc.evaluation import Evaluator
 from ae_grpc.times import seconds_in
 from ae_grpc.worker.assignment import Assignment
@@ -77,7 +77,7 @@ class Worker:
         """
         try:
             async with asyncio.TaskGroup() as group:
-                watching = group.create_task(self._persist(self._watch))
+                watching = group.create_task(self._keep_watching())
                 await self._serve(group)
                 await asyncio.wait([watching], timeout=_MAX_WAIT_SECONDS)
                 watching.cancel()
@@ -90,7 +90,12 @@ class Worker:
             if len(running) >= self._slots:
                 await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
             running = {task for task in running if not task.done()}
-            lease = await self._lease(self._slots - len(running))
+            try:
+                lease = await self._ask(self._slots - len(running))
+            except Error:
+                if running:  # What is being evaluated is paid for, and can still be recorded.
+                    await asyncio.wait(running)
+                raise
             for program in lease.programs:
                 assignment = Assignment(self._client, self._persist, program, lease)
                 running.add(group.create_task(assignment.carry_out(self._evaluator)))
@@ -98,12 +103,9 @@ class Worker:
                 for task in running:
                     task.cancel()
                 return
-            if lease.outcome == _Lease.OUTCOME_PAUSED:
-                await self._resume()
-            self._check_progress(lease)
 
-    async def _lease(self, count: int) -> pb.LeaseProgramsResponse:
-        return await self._persist(
+    async def _ask(self, count: int) -> pb.LeaseProgramsResponse:
+        lease = await self._persist(
             lambda: self._client.lease_programs(
                 self._experiment,
                 count,
@@ -113,6 +115,10 @@ class Worker:
                 worker=f"{socket.gethostname()}:{os.getpid()}",
             )
         )
+        if lease.outcome == _Lease.OUTCOME_PAUSED:
+            await self._resume()
+        self._check_progress(lease)
+        return lease
 
     async def _resume(self) -> None:
         async def resume() -> None:
@@ -136,6 +142,13 @@ class Worker:
         if lease.notice and lease.notice != self._notice:
             self._notify(lease.notice)
         self._notice = lease.notice
+
+    async def _keep_watching(self) -> None:
+        """An error that lasts reaches the leases too, and is for them to raise."""
+        while True:
+            with contextlib.suppress(ApiError):
+                return await self._persist(self._watch)
+            await asyncio.sleep(1)
 
     async def _watch(self) -> None:
         if on_event := self._options.get("on_event"):

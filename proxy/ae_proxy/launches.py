@@ -4,7 +4,13 @@ import sqlite3
 import uuid
 
 from ae_grpc import v1alpha as pb
-from ae_grpc.errors import AlreadyExistsError, ApiError, InvalidArgumentError, NotFoundError
+from ae_grpc.client.base import result_of
+from ae_grpc.errors import (
+    AbortedError,
+    AlreadyExistsError,
+    InvalidArgumentError,
+    NotFoundError,
+)
 from ae_grpc.names import EngineName, SessionName
 from ae_grpc.states import ExperimentState
 from ae_grpc.task import rules
@@ -64,12 +70,15 @@ class Launches:
             VALUES (?, ?, ?, ?)""",
             request.request_id, request.task_key, request.SerializeToString(), new_session_id(),
         )  # fmt: skip
-        first = _request_of(self._load(request.request_id))
-        # The seed's scores may differ, since timings do from one measurement to the next.
-        if (first.config, first.seed) != (request.config, request.seed):
+        if self._essence(_request_of(self._load(request.request_id))) != self._essence(request):
             raise AlreadyExistsError(
-                "This request_id belongs to a launch of another config or seed."
+                "This request_id belongs to a launch with another engine, config, seed or metrics."
             )
+
+    def _essence(self, request: pb.LaunchExperimentRequest) -> object:
+        """Leaves out the seed's scores, since timings differ from one measurement to the next."""
+        metrics = request.main_metric, set(request.minimized_metrics)
+        return self._projects.canonical(request.parent), request.config, request.seed, metrics
 
     async def _continue(self, request_id: str) -> None:
         row, db = self._load(request_id), self._runtime.db
@@ -89,9 +98,12 @@ class Launches:
             # Nothing moves yet, which is when a list shows how upstream's stats count.
             await self._mirror.catch_up(name)
             operation = await self._operations.begin(pb.StartExperimentRequest(name=name))
-            operation = await self._operations.wait(operation.name, None)
-            if operation.HasField("error"):
-                raise ApiError.from_status(operation.error)
+            started = result_of(await self._operations.wait(operation.name, None))
+            if started.state == ExperimentState.CREATED:
+                raise AbortedError(
+                    "Upstream took the start, but the experiment has not begun.",
+                    remedy="Launch again, which continues from here.",
+                )
         await db.run("UPDATE launches SET started = TRUE WHERE id = ?", row["id"])
 
     async def _create_experiment(self, request: pb.LaunchExperimentRequest, session_id: str) -> str:

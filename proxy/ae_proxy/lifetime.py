@@ -5,6 +5,7 @@ import time
 
 from ae_grpc.errors import FailedPreconditionError, PermissionDeniedError
 from ae_grpc.state_folder import StateFolder
+from ae_grpc.states import ExperimentState
 from ae_proxy.outbox.intake import PENDING
 from ae_proxy.store.database import Connection
 
@@ -46,7 +47,12 @@ class Lifetime:
 
     async def stop_if_unused(self, idle_seconds: float = 300) -> None:
         """Stops once nobody has called for a while and there is nothing left to deliver."""
-        pending = self._db.row(f"SELECT 1 FROM submissions WHERE state = {PENDING} LIMIT 1")
+        # Results that wait out a pause go after the next start, which a resume brings about.
+        pending = self._db.row(
+            """SELECT 1 FROM submissions s JOIN experiments e ON e.id = experiment
+            WHERE s.state = ? AND e.state != ? LIMIT 1""",
+            PENDING, ExperimentState.PAUSED,
+        )  # fmt: skip
         quiet = not self._calls and time.monotonic() - self._used_at >= idle_seconds
         if quiet and not pending and not self._has_leases():
             self.stop()

@@ -153,12 +153,16 @@ class Operations:
         for looks in itertools.count(1):
             if (row := self._load(name))["outcome"] is not None:
                 return
+            runtime, hold = self._runtime, 0.0
             try:
                 await self._look(row)
             except ApiError as error:
-                if not error.transient:
+                # One read that is refused says nothing of the operation.
+                overdue = runtime.clock() >= row["updated"] + runtime.settings.operation_grace
+                if isinstance(error, NotFoundError) or (overdue and not error.transient):
                     await self._finish(name, lro.Operation(error=error.to_status()))
-            await self._runtime.signals.sleep(_PACE.delay(looks))
+                hold = error.retry_after
+            await runtime.signals.sleep(_PACE.delay(looks, hold))
 
     async def _look(self, row: sqlite3.Row) -> None:
         runtime = self._runtime

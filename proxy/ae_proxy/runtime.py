@@ -142,6 +142,14 @@ class Runtime:
         finally:
             self.waiters -= 1
 
+    async def write_patiently(self, change: Callable[[Transaction], T]) -> T:
+        """Holds on to what only upstream's reply told, until the disk takes it."""
+        while True:
+            try:
+                return await self.db.write(change)
+            except UnavailableError:
+                await self.signals.sleep(self.settings.backoff.delay(4))
+
     def repeat(self, duty: Callable[[], Coroutine[Any, Any, None]], interval: float) -> None:
         """Runs one pass of a duty every `interval` seconds, until shutdown."""
 

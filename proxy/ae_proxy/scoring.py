@@ -64,7 +64,10 @@ def for_upstream(
     """
     scores, insights = scores_of(evaluation), insights_of(evaluation)
     main = scoring.metrics[0].name if scoring.metrics and not scoring.inferred else ""
-    failure = failure_of(evaluation)
+    if measured:
+        scores = negate_minimized(scores, scoring)
+    # Negating can turn a score into a penalty, so both forms are checked.
+    failure = failure_of(evaluation) or failure_of(make_evaluation(scores))
     if not failure and main and main not in scores:
         failure = f"bad score: there is none for the main metric, {main}"
     if failure:
@@ -74,4 +77,4 @@ def for_upstream(
         return penalised
     if main:
         scores = {main: scores[main]} | scores
-    return make_evaluation(negate_minimized(scores, scoring) if measured else scores, insights)
+    return make_evaluation(scores, insights)

@@ -12,8 +12,9 @@ from ae_proxy.cache.programs import Programs, tolerating
 from ae_proxy.outbox.intake import PENDING, REJECTED, SUBMISSIONS, submission_from
 from ae_proxy.runtime import Runtime
 from ae_proxy.store import catalog
+from ae_proxy.store.database import Connection
 
-STALL_NOTICE = (
+_STALL_NOTICE = (
     "The experiment is running but has offered no candidate for a long time. Google's safety "
     "filter may be dropping what the models write (keep the problem text plain and the insights "
     "short), or the account may lack a Gemini Enterprise licence seat."
@@ -21,6 +22,17 @@ STALL_NOTICE = (
 
 _BATCH = 100
 _SHORTEST_INTERVAL = 0.1
+
+
+def stall_notice(db: Connection, experiment: int) -> str:
+    """Says what most likely keeps upstream from offering candidates."""
+    query = "SELECT count(*) FROM submissions WHERE state IN (?, ?) AND experiment = ?"
+    if stuck := db.value(query, PENDING, REJECTED, experiment):
+        return (
+            f"The experiment offers no candidate, and {stuck} of its slots wait for results that "
+            "upstream has not taken. `ae proxy status` shows why, and `ae proxy retry` sends them."
+        )
+    return _STALL_NOTICE
 
 
 class Watch:
@@ -57,7 +69,7 @@ class Watch:
         runtime, after = self._runtime, int(cursor or 0)
         experiment = await self._experiments.find(name)
         interval = max(runtime.settings.freshness, _SHORTEST_INTERVAL)
-        checked_at, over = -interval, False
+        check_at, held_until, over = 0.0, 0.0, False
         query = "SELECT * FROM events WHERE experiment = ? AND id > ? ORDER BY id LIMIT ?"
         with runtime.waiting():
             while True:
@@ -70,19 +82,20 @@ class Watch:
                 if over:
                     return
                 ended = experiment_by_id(runtime.db.read, experiment.id).state in ENDED
-                if ended or time.monotonic() >= checked_at + interval:
-                    checked_at, over = time.monotonic(), await self._check(experiment.name, ended)
+                if time.monotonic() >= max(held_until, 0 if ended else check_at):
+                    check_at = time.monotonic() + interval
+                    try:
+                        over = await self._check(experiment.name, ended)
+                    except ApiError as error:
+                        if not error.transient:
+                            raise
+                        held_until = time.monotonic() + error.retry_after
                 if not over:
                     await runtime.signals.wait(news, interval)
 
     async def _check(self, name: str, ended: bool) -> bool:
         """Looks upstream for what others did. Says whether it has ended and all is stored."""
-        try:
-            experiment = await self._programs.mirror.catch_up(name, results_only=not ended)
-        except ApiError as error:
-            if error.transient:
-                return False
-            raise
+        experiment = await self._programs.mirror.catch_up(name, results_only=not ended)
         return ended and experiment.state in ENDED
 
     def _event(self, row: sqlite3.Row) -> pb.ExperimentEvent:
@@ -97,5 +110,5 @@ class Watch:
                 (found,) = db.rows(f"{SUBMISSIONS} WHERE s.program = ?", row["subject"])
                 event.rejected.CopyFrom(submission_from(found))
             case "stall":
-                event.stall.notice = STALL_NOTICE
+                event.stall.notice = stall_notice(db, row["experiment"])
         return event

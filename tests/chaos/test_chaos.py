@@ -172,8 +172,11 @@ def check_results(storm, experiments, total):
     }
     lines = storm.acknowledged.read_text().splitlines()
     assert len(lines) > total * 0.9  # A worker can be killed before it prints.
+    # A result that came while its candidate's penalty was on the wire is kept by the proxy.
+    late = {each.program: each for each in client.list_submissions(state=samples.REJECTED)}
+    assert all(failure_of(upstream[name].evaluation) for name in late)
     for name, scores in map(json.loads, lines):
-        assert scores_of(upstream[name].evaluation) == scores
+        assert scores_of(late.get(name, upstream[name]).evaluation) == scores
     penalised = [each for each in upstream.values() if failure_of(each.evaluation)]
     for each in upstream.values():
         assert each in penalised or scores_of(each.evaluation)["fitness"] == true_score(
@@ -182,7 +185,7 @@ def check_results(storm, experiments, total):
     for name in experiments:
         summary = client.get_summary(name)
         assert summary.experiment.state == ExperimentState.COMPLETED
-        assert (summary.evaluated_count, summary.rejected_count) == (storm.scale.candidates, 0)
+        assert summary.evaluated_count == storm.scale.candidates
         cached = {p.name: p.evaluation for p in client.list_programs(name) if p.parent_programs}
         assert cached == {n: p.evaluation for n, p in upstream.items() if n.startswith(name)}
     return len(penalised)

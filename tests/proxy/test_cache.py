@@ -206,3 +206,32 @@ def test_a_watcher_sees_results_that_went_past_the_proxy(start_proxy, google):
     watch = client.watch_experiment(name, client.get_summary(name).cursor)
     program = evaluate_elsewhere(google, name, [1])
     assert [e.completed.name for e in watch if e.HasField("completed")] == [program.name]
+
+
+def test_a_slow_read_does_not_bring_a_deleted_experiment_back(start_proxy, google):
+    client = start_proxy(freshness=0, options={"upstream_timeout": 20}).client
+    name = launch(client, max_programs=2)
+    evaluate_all(client, name, score(1))
+    google.once("DeleteAlphaEvolveExperimentAndPrograms", delete := faults.Hold(after=False))
+    with ThreadPoolExecutor() as pool:
+        deleting = pool.submit(client.delete_experiment, name)
+        delete.wait()
+        google.once(GET_EXPERIMENT, read := faults.Hold(after=True))
+        reading = pool.submit(client.get_experiment, name)
+        read.wait()
+        delete.release()
+        deleting.result()
+        read.release()
+        assert isinstance(reading.exception(), errors.NotFoundError)
+    assert not list(client.list_known_experiments())
+
+
+def test_a_watch_honours_retry_after(start_proxy, google):
+    client = start_proxy(freshness=0).client
+    name = launch(client)
+    slow_down = faults.refuse(429, "RESOURCE_EXHAUSTED", "No.", headers={"Retry-After": "300"})
+    google.always(GET_EXPERIMENT, slow_down)
+    google.calls.clear()
+    with pytest.raises(errors.DeadlineExceededError):
+        list(client.watch_experiment(name, timeout=1.5))
+    assert google.calls[GET_EXPERIMENT] == 1

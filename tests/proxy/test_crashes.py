@@ -4,6 +4,7 @@ import resource
 import signal
 import sqlite3
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -151,3 +152,16 @@ def test_a_state_folder_has_one_proxy_one_upstream_and_a_format_version(process,
     db.execute("PRAGMA user_version = 99")
     db.close()
     assert "format version 99" in refusal(process.command)
+
+
+def test_a_delivery_that_a_full_disk_cannot_note_is_not_repeated(process, google):
+    client = process.client
+    (program,) = lease(client, launch(client))
+    google.once(SUBMIT, hold := faults.Hold(after=True))
+    record(client, program, score(1))
+    hold.wait()
+    with process.disk_full():
+        hold.release()
+        time.sleep(2)  # Long enough for another attempt.
+    fate(client, program, DELIVERED)
+    assert google.calls[SUBMIT] == 1

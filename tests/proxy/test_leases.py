@@ -67,11 +67,13 @@ def test_a_candidate_that_kills_three_workers_gets_the_penalty(client, google):
 
 def test_a_late_result_replaces_a_penalty_that_has_not_gone_out(client, google):
     name = launch(client, max_programs=2)
-    slow_down = faults.refuse(429, "RESOURCE_EXHAUSTED", "No", headers={"Retry-After": "2"})
-    google.once("SubmitProgramsEvaluations", slow_down)
+    google.always("SubmitProgramsEvaluations", faults.unavailable)
     held = [lease(client, name, lease_duration=0.01)[0] for _ in range(3)]
     fate(client, held[0], PENDING, failed=True)
     assert record(client, held[0], score(1)) == pb.Receipt.OUTCOME_STORED
+    tried = google.calls["SubmitProgramsEvaluations"]
+    eventually(lambda: google.calls["SubmitProgramsEvaluations"] > tried + 1)
+    google.heal()
     fate(client, held[0], DELIVERED)
     assert [each.evaluation for each in google.accepted] == [score(1)]
 
@@ -145,7 +147,7 @@ def test_silence_is_a_stall_only_after_the_set_time(start_proxy, google):
 
 
 @pytest.mark.parametrize(
-    "files", [[], [{"path": "../x", "content": "x"}], [{"path": "/x", "content": "x"}]]
+    "files", [[{"path": "../x", "content": "x"}], [{"path": "/x", "content": "x"}]]
 )
 def test_a_candidate_without_safe_files_reaches_no_worker(client, google, files):
     name = launch(client, max_programs=2)
@@ -154,6 +156,63 @@ def test_a_candidate_without_safe_files_reaches_no_worker(client, google, files)
     )
     assert client.lease_programs(name).outcome == Lease.OUTCOME_ENDED
     assert failure_of(google.accepted[0].evaluation).startswith("bad files")
+
+
+@pytest.mark.parametrize("elsewhere_too", [False, True])
+def test_a_candidate_without_files_is_read_before_it_is_penalised(client, google, elsewhere_too):
+    name = launch(client, max_programs=2)
+    google.once(ACQUIRE, faults.edit(lambda body: body["programs"][0].pop("content")))
+    if elsewhere_too:
+        google.once("GetAlphaEvolveProgram", faults.edit(lambda body: body.pop("content")))
+        assert client.lease_programs(name).outcome == Lease.OUTCOME_ENDED
+        assert failure_of(google.accepted[0].evaluation).startswith("bad files")
+    else:
+        assert lease(client, name)[0].content.files
+
+
+@pytest.mark.parametrize(
+    ("oddity", "usable"), [({"parentPrograms": ["a b"]}, 4), ({"name": "a b"}, 3)]
+)
+def test_one_odd_candidate_does_not_cost_its_batch(client, google, oddity, usable):
+    name = launch(client)
+    google.once(ACQUIRE, faults.edit(lambda body: body["programs"][0].update(oddity)))
+    assert len(client.lease_programs(name, 4).programs) == usable
+
+
+def test_source_that_was_listed_half_written_is_not_leased(start_proxy, google):
+    def half_written(body):
+        body["alphaEvolvePrograms"][0]["state"] = "GENERATING"
+        body["alphaEvolvePrograms"][0]["content"]["files"][0]["content"] = "half"
+
+    client = start_proxy(freshness=0).client
+    name = launch(client)
+    google.once(ACQUIRE, hold := faults.Hold(after=True))
+    google.once("ListAlphaEvolvePrograms", faults.edit(half_written))
+    with ThreadPoolExecutor() as pool:
+        leasing = pool.submit(lease, client, name)
+        hold.wait()
+        assert next(client.list_programs(name)).content.files[0].content == "half"
+        hold.release()
+        assert leasing.result()[0].content == google.programs(name)[0].content
+
+
+def test_a_worker_that_waits_out_a_pause_does_not_hide_it_from_others(client, google):
+    name = launch(client, idle_timeout={"seconds": 600})
+    google.skew = 601
+    with ThreadPoolExecutor() as pool:
+        patient = pool.submit(client.lease_programs, name, wait_while_paused=True)
+        eventually(lambda: google.calls[ACQUIRE])
+        assert client.lease_programs(name, max_wait=10).outcome == Lease.OUTCOME_PAUSED
+        client.resume_experiment(name)
+        assert patient.result().programs
+
+
+def test_a_stall_behind_a_rejected_result_says_so(start_proxy, google):
+    client = start_proxy(stall_after=0.1).client
+    name = launch(client, concurrency=1)
+    google.once("SubmitProgramsEvaluations", faults.refuse(400, "INVALID_ARGUMENT", "No."))
+    record(client, *lease(client, name), score(1))
+    assert "ae proxy retry" in eventually(lambda: client.lease_programs(name, max_wait=0.3).notice)
 
 
 def test_joined_files_are_split_for_workers_and_readers(start_proxy, google):

@@ -16,7 +16,7 @@ from ae_proxy.outbox.intake import SUBMISSIONS, submission_from
 from ae_proxy.proxy import Proxy
 from tests.support import loop, samples
 from tests.support.proxies import ENGINE, QUICK
-from tests.support.samples import DELIVERED, PENDING
+from tests.support.samples import DELIVERED, PENDING, REJECTED
 
 LEASE_SECONDS = 30
 PENALTY = -999999995904
@@ -31,7 +31,6 @@ class Candidate:
     deaths: int = 0
     lock_is_good: bool = True
     result: float | None = None
-    may_be_upstream: bool = False
     upstream: float | None = None
     state: int | None = None
 
@@ -85,7 +84,7 @@ class LeasesAndOutbox(RuleBasedStateMachine):
         self.acquire()
         self.deliver("fair")
         self.deliver("fair")
-        assert all(each.upstream == each.result for each in self.model.values())
+        assert all(each.state != PENDING for each in self.model.values())
         loop.run(self.proxy.close())
         loop.run(self.upstream.engine.close())
         self.folder.cleanup()
@@ -137,9 +136,7 @@ class LeasesAndOutbox(RuleBasedStateMachine):
         program, candidate = self.any_lease(age)
         results = [samples.result(program, samples.score(value))]
         (receipt,) = loop.run(self.proxy.intake.record(self.experiment, results, measured=True))
-        if candidate.result is None or (
-            candidate.result == PENALTY and not candidate.may_be_upstream
-        ):
+        if candidate.result is None or (candidate.result, candidate.state) == (PENALTY, PENDING):
             candidate.result, candidate.token, candidate.state = value, None, PENDING
         assert (receipt.outcome == receipt.OUTCOME_STORED) == (candidate.result == value)
 
@@ -173,9 +170,9 @@ class LeasesAndOutbox(RuleBasedStateMachine):
         loop.run(self.proxy.courier.flush())
         for each in self.model.values():
             if each.state == PENDING and each.upstream is not None:
-                each.state = DELIVERED
+                each.state = DELIVERED if each.upstream == each.result else REJECTED
             elif each.state == PENDING and each.lock_is_good and weather != "refused":
-                each.upstream, each.may_be_upstream = each.result, True
+                each.upstream = each.result
                 each.state = DELIVERED if weather == "fair" else PENDING
 
     @rule()

@@ -118,3 +118,27 @@ def test_a_launch_is_checked_before_anything_is_created(client, google):
     with pytest.raises(errors.InvalidArgumentError, match="needs a config"):
         client.launch_experiment(request_id="unknown")
     assert not google.calls
+
+
+def test_a_start_without_effect_leaves_the_launch_to_be_continued(client, google):
+    google.once("StartExperiment", faults.reply(text='{"name": "x", "done": true}'))
+    with pytest.raises(errors.AbortedError, match="has not begun"):
+        client.launch_experiment(samples.config(), SEED, score(1), request_id="r")
+    name = client.launch_experiment(request_id="r").experiment
+    samples.assert_launched_once(client, google, name)
+
+
+def test_one_refused_read_does_not_fail_an_operation(client, google):
+    async def then_refuse_a_read(request, proceed):
+        google.once(GET_EXPERIMENT, faults.forbidden)
+        return await proceed()
+
+    google.once("StartExperiment", then_refuse_a_read)
+    samples.assert_launched_once(client, google, launch(client))
+
+
+@pytest.mark.parametrize("change", [{"minimize": ["fitness"]}, {"engine": ENGINE + "2"}])
+def test_a_request_id_cannot_stand_for_two_launches(client, change):
+    client.launch_experiment(samples.config(), SEED, score(1), request_id="r")
+    with pytest.raises(errors.AlreadyExistsError):
+        client.launch_experiment(samples.config(), SEED, score(1), request_id="r", **change)

@@ -8,7 +8,7 @@ import pytest
 from ae_grpc import ApiError, errors, failure_of, make_evaluation, scores_of
 from ae_grpc import v1alpha as pb
 from ae_grpc.v1alpha import ErrorReason
-from tests.support import faults
+from tests.support import faults, samples
 from tests.support.loop import eventually
 from tests.support.samples import (
     DELIVERED,
@@ -239,3 +239,38 @@ def test_a_token_counts_only_for_its_own_candidate(client):
     first, second = lease(client, launch(client), 2)
     first.lock_token = second.lock_token
     assert record(client, first, score(1)) == pb.Receipt.OUTCOME_INVALID
+
+
+def test_a_doubt_is_settled_by_a_list_when_a_read_is_refused(client, google):
+    (program,) = lease(client, launch(client))
+    google.once(SUBMIT, faults.lose_reply)
+    google.always("GetAlphaEvolveProgram", faults.refuse(400, "INVALID_ARGUMENT", "No."))
+    record(client, program, score(1))
+    fate(client, program, DELIVERED)
+    assert google.calls[SUBMIT] == 1
+
+
+def test_a_result_that_upstream_acknowledged_and_dropped_goes_again(client, google):
+    name = launch(client, max_programs=2)
+    (program,) = lease(client, name)
+    google.once(SUBMIT, faults.nothing)
+    record(client, program, score(1))
+    fate(client, program, DELIVERED)
+    google.skew = 1900
+    assert client.lease_programs(name).outcome == pb.LeaseProgramsResponse.OUTCOME_ENDED
+    assert [each.evaluation for each in google.accepted] == [score(1)]
+
+
+def test_a_result_is_not_sent_again_while_the_pause_lasts(client, google):
+    (program,) = lease(client, launch(client, idle_timeout={"seconds": 600}))
+    google.skew = 601
+    record(client, program, score(1))
+    eventually(lambda: fate(client, program, PENDING).failed_attempts > 3)
+    assert google.calls[SUBMIT] == 1
+
+
+def test_a_score_that_negates_to_the_penalty_is_a_failure(client, google):
+    request = samples.config(), samples.SEED, score(5)
+    name = client.launch_experiment(*request, minimize=["fitness"]).experiment
+    samples.evaluate_all(client, name, score(1e12))
+    assert google.accepted[0].evaluation.insights.insights[0].label == "ae_failure"

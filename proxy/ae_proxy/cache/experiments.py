@@ -70,6 +70,7 @@ class Experiments:
         # cannot pass for newer than a change that it missed.
         self._read_at: dict[str, float] = {}
         self._changed_at: dict[str, float] = {}
+        self._deleted: set[str] = set()  # So that a read in flight cannot bring one back.
 
     def stored(self, name: str) -> Experiment | None:
         name = self._projects.canonical(name)
@@ -106,7 +107,8 @@ class Experiments:
 
     async def remember(self, *resources: pb.AlphaEvolveExperiment) -> None:
         """Stores those that are strangers. The others may have been read more recently."""
-        if strangers := [each for each in resources if not self.stored(each.name)]:
+        alive = (each for each in resources if each.name not in self._deleted)
+        if strangers := [each for each in alive if not self.stored(each.name)]:
             insert = "INSERT OR IGNORE INTO experiments (name, state, resource) VALUES (?, ?, ?)"
             values = [_columns(each) for each in strangers]
             await self._runtime.db.write(lambda tx: tx.executemany(insert, values).rowcount)
@@ -121,6 +123,7 @@ class Experiments:
                 tx.run("DELETE FROM experiments WHERE id = ?", row["id"])
                 self._read_at.pop(row["name"], None)
                 self._changed_at.pop(row["name"], None)
+                self._deleted.add(row["name"])
                 self._runtime.signals.notify_on_commit(tx, row["id"])
 
         await self._runtime.db.write(delete)

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Iterable
 
 from ae_grpc import v1alpha as pb
-from ae_grpc.errors import ApiError, NotFoundError, UnimplementedError
+from ae_grpc.errors import ApiError, NotFoundError
 from ae_grpc.names import ExperimentName, ProgramName
 from ae_grpc.states import ProgramState
 from ae_proxy import scoring
@@ -94,8 +94,10 @@ class Programs:
             try:
                 async with self._fetching:
                     program = await self._runtime.upstream.retry(request, pb.AlphaEvolveProgram)
-            except (NotFoundError, UnimplementedError):
-                return None
+            except ApiError as error:
+                if error.transient:
+                    raise
+                return None  # If a list is refused too, its error is the one to give.
             await self.mirror.store(experiment, [program])
             return program
 

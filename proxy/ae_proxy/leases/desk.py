@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 
 from ae_grpc import v1alpha as pb
+from ae_grpc.errors import ApiError
 from ae_grpc.states import ENDED, ExperimentState
 from ae_grpc.times import duration
 from ae_proxy.cache.experiments import Experiment, Experiments, experiment_by_id
@@ -37,7 +38,7 @@ class Desk:
         stops = ENDED if wait_while_paused else ENDED | {ExperimentState.PAUSED}
         try:
             with self._runtime.waiting(), poller.wanting(terms.count):
-                async with asyncio.timeout(patience), poller.turn:
+                async with asyncio.timeout(patience), poller.turns[stops]:
                     while True:
                         news = self._runtime.signals.next(experiment.id)
                         if response := await self._serve(experiment.id, terms, stops, arrived):
@@ -83,7 +84,13 @@ class Desk:
     ) -> pb.LeaseProgramsResponse | None:
         experiment = experiment_by_id(self._runtime.db.read, row_id)
         if experiment.state in stops:  # Someone may have resumed it since.
-            experiment = await self._experiments.get(experiment.name, time.monotonic() - arrived)
+            try:
+                age = time.monotonic() - arrived
+                experiment = await self._experiments.get(experiment.name, age)
+            except ApiError as error:
+                if error.transient:
+                    return None  # The poller goes on asking, and says why.
+                raise
         if programs := await self._take(experiment, terms):
             return _Response(
                 outcome=_Response.OUTCOME_LEASED,

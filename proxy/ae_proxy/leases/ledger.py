@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ae_grpc import v1alpha as pb
-from ae_grpc.errors import FailedPreconditionError
+from ae_grpc.errors import FailedPreconditionError, InvalidArgumentError
 from ae_grpc.states import ProgramState
 from ae_grpc.task.rules import layout_problem
 from ae_grpc.times import timestamp
@@ -61,13 +61,16 @@ class Ledger:
     async def admit(
         self, experiment: Experiment, acquired: Sequence[pb.AlphaEvolveProgram]
     ) -> None:
-        """Stores what was acquired from upstream."""
+        """Stores what was acquired from upstream. A bad entry does not cost the others."""
 
         def change(tx: Transaction) -> None:
             for program in acquired:
-                self._admit(tx, experiment, program)
+                try:
+                    self._admit(tx, experiment, program)
+                except InvalidArgumentError as error:  # From its name, before any write.
+                    _log.error("A candidate cannot be used: %s", error)
 
-        await self._runtime.db.write(change)
+        await self._runtime.write_patiently(change)
 
     async def grant(self, experiment: Experiment, terms: Terms) -> list[pb.AlphaEvolveProgram]:
         """Leases free candidates. If the caller leaves meanwhile, they are free again."""

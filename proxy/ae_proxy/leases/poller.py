@@ -4,18 +4,18 @@ import asyncio
 import contextlib
 import math
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 
 from ae_grpc import v1alpha as pb
 from ae_grpc.errors import ApiError, FailedPreconditionError
 from ae_grpc.states import ENDED, ExperimentState
 from ae_grpc.task.rules import MAX_CONCURRENCY
-from ae_grpc.v1alpha import ErrorReason
 from ae_proxy.cache.experiments import Experiment, Experiments, experiment_by_id
 from ae_proxy.cache.programs import Programs
 from ae_proxy.leases.ledger import Ledger
 from ae_proxy.runtime import Runtime
-from ae_proxy.watch import STALL_NOTICE
+from ae_proxy.watch import stall_notice
 
 # After an empty answer, the wait is this share of the time since anything last happened, so a
 # candidate's delay stays small beside the time that it took to generate.
@@ -31,7 +31,8 @@ class Poller:
     """Times are on the monotonic clock.
 
     Attributes:
-        turn: The queue of waiting workers. Only its head watches for news.
+        turns: The queues of waiting workers, by the states that end their wait. Only a queue's
+            head watches for news.
         error: What the latest poll met, if it failed.
         polled_at: When the latest poll ended.
     """
@@ -55,7 +56,7 @@ class Poller:
         self._active_at = self._starved_at = self._next_at = -math.inf
         self._stalled = False
         self._polling = False
-        self.turn = asyncio.Lock()
+        self.turns: defaultdict[frozenset[int], asyncio.Lock] = defaultdict(asyncio.Lock)
         self.error: ApiError | None = None
         self.polled_at = -math.inf
 
@@ -80,9 +81,11 @@ class Poller:
 
     @property
     def notice(self) -> str:
+        if self._runtime.db.failing:
+            return "The proxy cannot write to its disk, and keeps trying."
         if self.error:
             return f"Upstream is failing, and the proxy keeps trying: {self.error}"
-        return STALL_NOTICE if self._stalled else ""
+        return stall_notice(self._runtime.db.read, self._id) if self._stalled else ""
 
     def _want(self, change: int) -> None:
         self._wanted += change
@@ -158,15 +161,12 @@ class Poller:
         return bool(response.programs)
 
     async def _keep(self, experiment: Experiment, programs: list[pb.AlphaEvolveProgram]) -> None:
-        """Holds on to paid-for candidates until the disk takes them."""
-        while True:
-            try:
-                return await self._ledger.admit(experiment, programs)
-            except ApiError as error:
-                if error.reason != ErrorReason.ERROR_REASON_STORAGE_FAILED:
-                    raise
-                self.error = error
-            await self._runtime.signals.sleep(self._runtime.settings.backoff.delay(4))
+        await self._ledger.admit(experiment, [each for each in programs if each.content.files])
+        # Now and then one comes without its files, which a read may have.
+        if bare := [each for each in programs if not each.content.files]:
+            with contextlib.suppress(ApiError):
+                await self._programs.fetch(experiment, *(each.name for each in bare))
+            await self._ledger.admit(experiment, bare)
 
     async def _report_stall(self, experiment: Experiment) -> None:
         if experiment.state in _NO_WORK:

@@ -42,8 +42,7 @@ class Delivery:
     async def recover(self) -> None:
         """At start-up: any pending result may have been in flight when the last proxy died."""
         await self._runtime.db.run(
-            f"""UPDATE submissions SET due = 0, in_doubt = in_doubt OR NOT provisional
-            WHERE state = {PENDING}"""
+            f"UPDATE submissions SET due = 0, in_doubt = TRUE WHERE state = {PENDING}"
         )
 
     async def attempt(self, submission: int) -> float:
@@ -53,13 +52,13 @@ class Delivery:
         experiment = experiment_by_id(self._runtime.db.read, row["experiment"])
         in_doubt = row["in_doubt"]
         try:
-            if await self._settle_if_stored(experiment, row, ask=in_doubt):
+            if in_doubt and await self._settle_if_stored(experiment, row):
                 return 0
             in_doubt = False
-            if row["provisional"]:  # From here on, a late result cannot take its place.
-                await self._update(row, "in_doubt = TRUE")
-                row = self._load(submission) or row
-            await self._submit(experiment, row)
+            if pause := await self._lasting_pause(experiment, row):
+                await self._postpone(row, pause)
+            else:
+                await self._submit(experiment, row)
         except ApiError as error:
             if error.reason == ErrorReason.ERROR_REASON_STORAGE_FAILED:
                 raise
@@ -67,6 +66,17 @@ class Delivery:
             await self._postpone(row, error, in_doubt=in_doubt)
             return error.retry_after
         return 0
+
+    async def _lasting_pause(self, experiment: Experiment, row: sqlite3.Row) -> ApiError | None:
+        """Returns the last attempt's error, if that was a pause which has not ended."""
+        error = ApiError.from_bytes(row["error"]) if row["error"] else None
+        if not error or error.reason != ErrorReason.ERROR_REASON_EXPERIMENT_PAUSED:
+            return None
+        try:
+            state = (await self._experiments.get(experiment.name)).state
+        except NotFoundError:
+            return None  # The submit will find that out.
+        return error if state == ExperimentState.PAUSED else None
 
     async def _submit(self, experiment: Experiment, row: sqlite3.Row) -> None:
         evaluation = pb.AlphaEvolveProgramEvaluation.FromString(row["evaluation"])
@@ -99,7 +109,7 @@ class Delivery:
         except NotFoundError as gone:
             await self._reject(row, _because(gone, ErrorReason.ERROR_REASON_EXPERIMENT_ENDED))
             return
-        if await self._settle_if_stored(experiment, row, ask=True):
+        if await self._settle_if_stored(experiment, row):
             return
         if state in ENDED:
             await self._reject(row, _because(error, ErrorReason.ERROR_REASON_EXPERIMENT_ENDED))
@@ -110,22 +120,15 @@ class Delivery:
         else:
             await self._postpone(row, _because(error, ErrorReason.ERROR_REASON_LOCK_EXPIRED))
 
-    async def _settle_if_stored(
-        self, experiment: Experiment, row: sqlite3.Row, *, ask: bool
-    ) -> bool:
-        """Closes the submission if its program has a result: cached or, with `ask`, upstream."""
-        if ask:
-            try:
-                await self._programs.fetch(experiment, row["name"])
-            except NotFoundError:
-                return False  # The experiment is gone, as the submit will find.
-        head = self._runtime.db.read.row(
-            "SELECT head FROM programs WHERE id = ? AND state = ?",
-            row["program"], ProgramState.COMPLETED,
-        )  # fmt: skip
-        if not head:
+    async def _settle_if_stored(self, experiment: Experiment, row: sqlite3.Row) -> bool:
+        """Closes the submission if upstream says now that its program has a result."""
+        try:
+            program = (await self._programs.fetch(experiment, row["name"])).get(row["name"])
+        except NotFoundError:
+            return False  # The experiment is gone, as the submit will find.
+        if not program or program.state != ProgramState.COMPLETED:
             return False
-        theirs = catalog.program_from(head).evaluation
+        theirs = program.evaluation
         if scores_of(theirs) == scores_of(type(theirs).FromString(row["evaluation"])):
             await self._mark_delivered(experiment, row, theirs)
         else:
@@ -141,12 +144,14 @@ class Delivery:
         def change(tx: Transaction) -> None:
             catalog.complete(tx, row["program"], evaluation)
             tx.run(
-                f"UPDATE submissions SET state = {DELIVERED}, error = NULL WHERE id = ?", row["id"]
-            )
+                f"""UPDATE submissions SET state = {DELIVERED}, error = NULL
+                WHERE id = ? AND evaluation = ?""",  # A result may have replaced this penalty.
+                row["id"], row["evaluation"],
+            )  # fmt: skip
             self._runtime.signals.notify_on_commit(tx, experiment.id)
 
         self._experiments.mark_changed(experiment.name)
-        await self._runtime.db.write(change)
+        await self._runtime.write_patiently(change)
 
     async def _postpone(self, row: sqlite3.Row, error: ApiError, *, in_doubt: bool = False) -> None:
         delay = self._runtime.settings.backoff.delay(row["failures"] + 1, error.retry_after)

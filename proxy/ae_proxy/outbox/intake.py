@@ -105,7 +105,7 @@ class Intake:
             return True
         if tx.run(
             f"""UPDATE submissions SET evaluation = ?, provisional = FALSE, bare = FALSE, {_AFRESH}
-            WHERE program = ? AND provisional AND NOT in_doubt AND state != {DELIVERED}""",
+            WHERE program = ? AND provisional AND state != {DELIVERED}""",
             evaluation, program,
         ):  # fmt: skip
             self._runtime.signals.notify_on_commit(tx, OUTBOX)

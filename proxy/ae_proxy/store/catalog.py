@@ -21,7 +21,7 @@ def put(tx: Transaction, experiment: int, program: pb.AlphaEvolveProgram) -> int
     completed = program.state == ProgramState.COMPLETED
     state = ProgramState.EVALUATING if completed else program.state
     values = experiment, program.name, state, program.create_time.ToMicroseconds()
-    tx.run(
+    advanced = tx.run(
         """INSERT INTO programs (experiment, name, state, created, head, failed, size)
         VALUES (?, ?, ?, ?, ?, 0, 0) ON CONFLICT (name) DO UPDATE
         SET state = excluded.state, created = excluded.created, head = excluded.head
@@ -31,6 +31,8 @@ def put(tx: Transaction, experiment: int, program: pb.AlphaEvolveProgram) -> int
     row_id: int = tx.value("SELECT id FROM programs WHERE name = ?", program.name)
     if program.content.files:
         content = program.content.SerializeToString()
+        if advanced:  # What was listed while a model was still writing need not be final.
+            tx.run("DELETE FROM sources WHERE program = ?", row_id)
         if tx.run("INSERT OR IGNORE INTO sources VALUES (?, ?)", row_id, content):
             tx.run("UPDATE programs SET size = ? WHERE id = ?", len(content), row_id)
     if completed:

@@ -80,7 +80,7 @@ class Database:
             raise Error(f"Cannot open {path}: {error}.") from None
         self.read.execute("PRAGMA query_only = ON")
         self._version = version
-        self._failing = False
+        self.failing = False
         self._queue: list[tuple[Callable[[Transaction], Any], asyncio.Future[Any]]] = []
         self._flusher: asyncio.Task[None] | None = None
         self._committer = ThreadPoolExecutor(1, "commit")
@@ -102,11 +102,11 @@ class Database:
 
     async def is_writable(self) -> bool:
         """Costs nothing unless a write has failed, in which case it tries one."""
-        if self._failing:
+        if self.failing:
             with contextlib.suppress(UnavailableError):
                 await self.run(f"PRAGMA user_version = {self._version}")  # Always dirties a page.
-                self._failing = False
-        return not self._failing
+                self.failing = False
+        return not self.failing
 
     async def close(self) -> None:
         if self._flusher:
@@ -141,7 +141,7 @@ class Database:
                 loop = asyncio.get_running_loop()
                 await loop.run_in_executor(self._committer, self._writer.commit)
             except sqlite3.Error as error:
-                self._failing = True
+                self.failing = True
                 self._writer.rollback()
                 self._writer.hooks = []
                 outcomes = [(None, _translated(error))] * len(batch)

@@ -8,7 +8,6 @@ from google.protobuf import json_format
 
 from ae_grpc import v1alpha as pb
 from ae_grpc.errors import UnavailableError
-from ae_grpc.names import ExperimentName, ProgramName
 from ae_grpc.states import ProgramState
 from ae_proxy.rest.status import status_from_json
 from ae_proxy.upstream import M
@@ -52,9 +51,11 @@ def _read_operation(document: dict[str, Any], operation: lro.Operation) -> None:
 
 def _mend(*programs: pb.AlphaEvolveProgram) -> None:
     for program in programs:
-        experiment = ExperimentName.within(program.name)
+        siblings = program.name.rpartition("/")[
+            0
+        ]  # Unchecked, as one odd name must cost no others.
         program.parent_programs[:] = [
-            parent if "/" in parent else ProgramName.under(experiment, parent)
+            parent if "/" in parent else f"{siblings}/{parent}"
             for parent in program.parent_programs
             if parent
         ]
