@@ -1,9 +1,18 @@
 """The files in a proxy's state folder that its clients read too."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
 import filelock
+import platformdirs
+
+
+def private_home() -> Path:
+    """Returns the folder that holds the state of this user's private proxies."""
+    return Path(
+        os.environ.get("AE_STATE_HOME") or platformdirs.user_state_path("ae-grpc")
+    ).absolute()
 
 
 @dataclass(frozen=True)

@@ -83,8 +83,10 @@ class Ae:
 
     def __init__(self):
         self.started = []
+        self.extra = []  # Options for every `run`.
 
     def start(self, *arguments, **kwargs):
+        arguments = [*arguments, *(self.extra if "run" in arguments else ())]
         command = [sys.executable, "-m", "ae_grpc.client", *map(str, arguments)]
         streams = {
             "stdin": subprocess.DEVNULL,

@@ -8,7 +8,8 @@ from typing import Annotated
 import typer
 
 from ae_grpc import contract
-from ae_grpc.cli import experiment, program, proxy, results, run
+from ae_grpc.cli import experiment, program, proxy, results, run, task
+from ae_grpc.cli.groups import with_groups
 from ae_grpc.cli.invocation import Invocation
 from ae_grpc.version import __version__
 
@@ -18,7 +19,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command()(run.run)
+app.command()(task.init)
+app.command()(task.check)
+app.command()(with_groups(run.run))
 app.command()(run.demo)
 app.add_typer(experiment.app, name="experiment")
 app.add_typer(program.app, name="program")

@@ -1,17 +1,22 @@
 """`ae experiment`."""
 
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
 from ae_grpc import v1alpha as pb
+from ae_grpc.cli.evaluating import Evaluating
+from ae_grpc.cli.groups import with_groups
 from ae_grpc.cli.invocation import ExperimentArgument, Invocation
 from ae_grpc.cli.output import as_json, table
+from ae_grpc.cli.serving import Serving
 from ae_grpc.client.aio import AsyncClient
 from ae_grpc.results.naming import find_experiment, list_experiments, nickname
 from ae_grpc.states import ExperimentState
+from ae_grpc.worker.joining import check_fit, task_of
 
-app = typer.Typer(help="List and resume experiments.", no_args_is_help=True)
+app = typer.Typer(help="List, resume and serve experiments.", no_args_is_help=True)
 
 
 @app.command("list")
@@ -55,6 +60,31 @@ def resume(context: typer.Context, experiment: ExperimentArgument) -> None:
             f"{nickname(resumed.name)} is {ExperimentState.Name(resumed.state)}."
             + (" It needs a worker, such as its `ae run` command." if running else ""),
         )
+
+    invocation.with_client(command)
+
+
+@app.command()
+@with_groups
+def run(
+    context: typer.Context,
+    experiment: ExperimentArgument,
+    evaluating: Evaluating,
+    serving: Serving,
+    task_dir: Annotated[
+        Path | None,
+        typer.Option(help="The task's other files. Default: the evaluator's folder, or this one."),
+    ] = None,
+) -> None:
+    """Evaluate an experiment's candidates on this machine, beside any other workers."""
+    invocation = Invocation.of(context)
+
+    async def command(client: AsyncClient) -> None:
+        name = await find_experiment(client, experiment)
+        task = await task_of(client, name, task_dir, evaluating.evaluator)
+        with serving.evaluator(task, evaluating.limits) as evaluator:
+            await check_fit(task, evaluator)
+            await serving.attend(client, name, task, evaluator, invocation.output)
 
     invocation.with_client(command)
 

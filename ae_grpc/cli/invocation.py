@@ -94,5 +94,6 @@ class Invocation:
                         asyncio.get_running_loop().add_signal_handler(number, body.cancel)
                 await body
 
-        with self.reporting_errors():
+        # Libraries such as Ray print notices of their own, which are no part of the result.
+        with self.reporting_errors(), contextlib.redirect_stdout(self.output.stderr.file):
             asyncio.run(connected(self.target()))

@@ -4,7 +4,7 @@ import json
 import signal
 import sys
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TextIO
 
 import typer
 from google.protobuf import json_format
@@ -44,16 +44,21 @@ class Output:
 
     def __init__(self, *, json: bool) -> None:
         self.json = json
-        self._stdout = _console(stderr=False)
-        self.stderr = _console(stderr=True)
+        self._stdout = _console(sys.stdout)
+        self.stderr = _console(sys.stderr)
 
     def result(self, document: object, *for_people: RenderableType) -> None:
         if self.json:
-            print(json.dumps(document, indent=2))
+            print(json.dumps(document, indent=2), file=self._stdout.file)
         else:
             for each in for_people:
                 plain = isinstance(each, str)  # Not wrapped, so that a path can be copied.
                 self._stdout.print(text(each) if plain else each, soft_wrap=plain)
+
+    def say(self, line: Text) -> None:
+        """Prints part of a result for people, ahead of the rest."""
+        if not self.json:
+            self._stdout.print(line, soft_wrap=True)
 
     def notice(self, message: str) -> None:
         self.stderr.print(text(message))
@@ -78,8 +83,8 @@ class Output:
             signal.signal(signal.SIGINT, handler)
 
 
-def _console(*, stderr: bool) -> Console:
-    console = Console(stderr=stderr, highlight=False)
+def _console(file: TextIO) -> Console:
+    console = Console(file=file, highlight=False)
     if not console.is_terminal:
         console.width = _UNLIMITED_WIDTH
     return console

@@ -60,8 +60,7 @@ class RunProgress:
 
     def _line(self) -> str:
         tally, standing = self._tally, self._tally.standing
-        causes = ", ".join(f"{count} {cause}" for cause, count in tally.causes.most_common(3))
         return printable(
             f"{tally.evaluated}/{tally.budget} evaluated, {tally.failed} failed"
-            f"{f' ({causes})' if causes else ''}, best {standing.score_of(standing.best)}"
+            f"{tally.why}, best {standing.score_of(standing.best)}"
         )

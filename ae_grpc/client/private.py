@@ -12,12 +12,11 @@ from pathlib import Path
 from urllib.parse import quote
 
 import filelock
-import platformdirs
 
 from ae_grpc.client.blocking import Client
 from ae_grpc.client.endpoint import Endpoint
 from ae_grpc.errors import Error, FailedPreconditionError, UnavailableError
-from ae_grpc.state_folder import StateFolder
+from ae_grpc.state_folder import StateFolder, private_home
 from ae_grpc.version import __version__
 
 _PATIENCE_SECONDS = 60
@@ -30,9 +29,8 @@ class PrivateProxy:
 
     def __init__(self, upstream: str) -> None:
         self._upstream = upstream
-        home = os.environ.get("AE_STATE_HOME") or platformdirs.user_state_path("ae-grpc")
         name = upstream if upstream.isalpha() else f"url-{_digest(upstream)}"
-        self.folder = StateFolder(Path(home).absolute() / name)
+        self.folder = StateFolder(private_home() / name)
 
     def connect(self) -> Endpoint:
         """Returns the endpoint of a running proxy with this process's version and credentials."""

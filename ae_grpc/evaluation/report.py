@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterable
 
 from ae_grpc import v1alpha as pb
+from ae_grpc.evaluation.sandbox.plan import MAX_REPORT_BYTES
 from ae_grpc.scores import failure_of, make_evaluation, make_failure
 from ae_grpc.text import printable, shortened
 
-MAX_REPORT_BYTES = 16 << 20
 MAX_METRICS = 100
 # Google advises ten insights, one of which may be the reason for a failure.
 _MAX_INSIGHTS = 9
@@ -19,19 +19,29 @@ class _BadReportError(Exception):
     pass
 
 
-def read_report(data: bytes) -> pb.AlphaEvolveProgramEvaluation:
-    """Reads `{"score": …}` or `{"scores": [{"metric", "score"}]}`, with optional `insights`."""
+def read_report(data: bytes, *, flat: bool = False) -> pb.AlphaEvolveProgramEvaluation:
+    """Reads `{"score": …}`, a list of `scores`, or `{metric: value}`, with optional `insights`.
+
+    Beside a `score`, Google's CLI ignores other keys. With `flat`, they are metrics too.
+    """
     if len(data) > MAX_REPORT_BYTES:
-        return failure(f"bad result: the result file is over {MAX_REPORT_BYTES >> 20} MiB")
+        return failure(f"bad result: the result is over {MAX_REPORT_BYTES >> 20} MiB")
     try:
         report = json.loads(data, parse_int=float)
     except (ValueError, RecursionError) as error:
         return failure(f"bad result: the result file is not JSON: {error}")
     if not isinstance(report, dict):
-        return failure("bad result: the result file is not a JSON object")
-    insights = _insights(report.get("insights"))
+        return failure("bad result: the result is not a JSON object or a dict")
+    insights = _insights(_unwrapped(report, "insights"))
+    if not isinstance(entries := _unwrapped(report, "scores"), list):
+        if "score" in report and not flat:
+            report = {"score": report["score"]}
+        entries, remarks = _split_flat(report)
+        insights = remarks + insights
+        if error_text := dict(remarks).get("error"):  # OpenEvolve's way to report a failure.
+            return failure(f"failed: {error_text}", [e for e in insights if e[0] != "error"])
     try:
-        evaluation = make_evaluation(_scores(report), _tidy(insights))
+        evaluation = make_evaluation(_scores(entries), _tidy(insights))
     except _BadReportError as error:
         return failure(f"bad score: {error}", insights)
     return failure(reason, insights) if (reason := failure_of(evaluation)) else evaluation
@@ -44,12 +54,27 @@ def failure(
     return make_failure(shortened(printable(reason), _MAX_INSIGHT_LENGTH), _tidy(insights))
 
 
-def _scores(report: dict[str, object]) -> dict[str, float]:
-    entries = report.get("scores")
-    if not isinstance(entries, list):
-        if "score" not in report:
-            raise _BadReportError('the result has neither a "score" nor a list of "scores"')
-        entries = [{"metric": "score", "score": report["score"]}]
+def _unwrapped(report: dict[str, object], key: str) -> object:
+    """Takes a key out. The API's own form has its lists one level down, under the same key."""
+    value = report.pop(key, None)
+    return value[key] if isinstance(value, dict) and value.keys() == {key} else value
+
+
+def _split_flat(report: dict[str, object]) -> tuple[list[object], list[tuple[str, str]]]:
+    """Returns the scores, the main one first, and the entries that are remarks."""
+    scores: list[object] = []
+    remarks = []
+    for key in sorted(report, key=lambda key: (key != "combined_score", key != "score")):
+        value, main = report[key], key in ("combined_score", "score")
+        if main or not (isinstance(value, str | dict) or (key == "error" and value is None)):
+            flag = isinstance(value, bool) and not main
+            scores.append({"metric": key, "score": float(bool(value)) if flag else value})
+        elif value:
+            remarks.append((key, str(value)))
+    return scores, remarks
+
+
+def _scores(entries: list[object]) -> dict[str, float]:
     if len(entries) > MAX_METRICS:
         raise _BadReportError(f"there are more than {MAX_METRICS} metrics")
     scores: dict[str, float] = {}
@@ -59,7 +84,7 @@ def _scores(report: dict[str, object]) -> dict[str, float]:
         if metric in scores or not metric.isprintable() or len(metric) > _MAX_NAME_LENGTH:
             raise _BadReportError(f"the metric name {metric!r} is repeated, unprintable or long")
         if not isinstance(score := entry.get("score"), float):
-            raise _BadReportError(f"{metric} is {json.dumps(score)}, not a number")
+            raise _BadReportError(f"{metric} is {shortened(json.dumps(score), 60)}, not a number")
         scores[metric] = score
     return scores
 

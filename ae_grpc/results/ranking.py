@@ -62,12 +62,16 @@ def beats(challenger: pb.AlphaEvolveProgram, holder: pb.AlphaEvolveProgram, metr
     return new is not None and (old is None or new > old)
 
 
+async def get_seed(client: AsyncClient, summary: pb.ExperimentSummary) -> pb.AlphaEvolveProgram:
+    if not (name := summary.experiment.initial_alpha_evolve_program):
+        raise Error(f"The experiment {summary.experiment.name} has no seed.")
+    return await client.get_program(name)
+
+
 async def get_standing(client: AsyncClient, experiment: str) -> Standing:
     """The seed is the best program until another beats it. A tie is no gain."""
     summary = await client.get_summary(experiment)
-    if not summary.experiment.initial_alpha_evolve_program:
-        raise Error(f"The experiment {experiment} has no seed.")
-    seed = await client.get_program(summary.experiment.initial_alpha_evolve_program)
+    seed = await get_seed(client, summary)
     metric = main_metric(summary.scoring)
     leaders = await best_programs(client, experiment, metric, 1)
     return Standing(summary, seed, next((p for p in leaders if beats(p, seed, metric)), seed))

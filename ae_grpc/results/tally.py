@@ -28,6 +28,12 @@ class Tally:
     def budget(self) -> int:
         return self.standing.summary.experiment.config.run_settings.max_programs - 1
 
+    @property
+    def why(self) -> str:
+        """The commonest causes of failure, in brackets, or ""."""
+        causes = ", ".join(f"{count} {cause}" for cause, count in self.causes.most_common(3))
+        return f" ({causes})" if causes else ""
+
     def add(self, program: pb.AlphaEvolveProgram) -> str:
         """Counts a completed program, and returns a notice if the scores look wrong."""
         self.evaluated += 1
@@ -42,6 +48,6 @@ class Tally:
         if self._ties == min(_SUSPICIOUS_TIES, max(2, self.budget)):
             return (
                 f"{self._ties} candidates scored exactly as the seed did. The evaluator may not be "
-                "reading the candidate from --program-dir."
+                "reading the candidate."
             )
         return ""

@@ -28,8 +28,9 @@ class Block(NamedTuple):
 class MarkerError(TaskError):
     """Markers that Google would refuse. The message is in its words."""
 
-    def __init__(self, problem: str) -> None:
-        super().__init__(f"Parsing error: {problem}")
+    def __init__(self, problem: str, text: str, offset: int) -> None:
+        self.line = text.count("\n", 0, offset) + 1
+        super().__init__(f"Parsing error: {problem.format(self.line)}")
 
 
 def find_blocks(text: str) -> list[Block]:
@@ -38,14 +39,14 @@ def find_blocks(text: str) -> list[Block]:
     opened: int | None = None
     for match in _MARKED_LINE.finditer(text):
         if problem := _problem(match[0], opened is not None):
-            raise MarkerError(problem.format(text.count("\n", 0, match.start()) + 1))
+            raise MarkerError(problem, text, match.start())
         if opened is None:
             opened = match.end()
         else:
             blocks.append(Block(opened, match.start()))
             opened = None
     if opened is not None:
-        raise MarkerError("Evolve block started but not ended.")
+        raise MarkerError("Evolve block started but not ended.", text, opened - 1)
     return blocks
 
 

@@ -2,26 +2,24 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from ae_grpc import v1alpha as pb
 from ae_grpc.errors import TaskError
-from ae_grpc.task import rules
+from ae_grpc.task import rules, settings
 from ae_grpc.task.blocks import END, START, has_markers, trim_markers
+from ae_grpc.task.entry import Entry
+from ae_grpc.task.evaluators import find_evaluator
+from ae_grpc.task.files import MAX_SOURCE_BYTES, named, take_inventory
 from ae_grpc.task.languages import language_of
+from ae_grpc.task.settings import Settings
 
-# A larger file is data: it is not searched for markers, and is linked rather than copied.
-MAX_SOURCE_BYTES = 1 << 20
-
-_EVALUATOR = "evaluator.py"
 _PROBLEM = "problem_description.md"
 _SEED_STEM = "initial_program"
 # Prose, records and editors' leftovers quote markers without being part of the program.
 _NOT_SOURCE = (".md", ".rst", ".ipynb", ".json", ".jsonl", ".log", ".diff", ".patch", ".bak", "~")
-_NOT_TASK = {"__pycache__", "node_modules"}
 
 
 @dataclass(frozen=True)
@@ -30,17 +28,17 @@ class Task:
 
     Attributes:
         folder: Where the task lives.
-        evaluator: The script that scores a program.
-        seed: The files that are sent upstream and evolve.
+        evaluator: What scores a program.
+        seed: The files that are sent upstream and evolve. The others stay on this machine.
         config: The experiment's config, which a caller may change before launching.
-        neighbours: The other files, relative to `folder`. They stay on this machine.
+        settings: The rest of `experiment.toml`.
     """
 
     folder: Path
-    evaluator: Path
+    evaluator: Entry
     seed: pb.AlphaEvolveProgramContent
     config: pb.AlphaEvolveExperimentConfig
-    neighbours: tuple[Path, ...]
+    settings: Settings
 
     @classmethod
     def load(
@@ -48,48 +46,52 @@ class Task:
         folder: str | os.PathLike[str],
         *,
         evaluator: str | os.PathLike[str] | None = None,
-        max_programs: int = rules.DEFAULT_MAX_PROGRAMS,
-        concurrency: int = rules.DEFAULT_CONCURRENCY,
+        max_programs: int | None = None,
+        concurrency: int | None = None,
+        default_concurrency: int = rules.DEFAULT_CONCURRENCY,
+        seed: pb.AlphaEvolveProgramContent | None = None,
     ) -> Self:
-        """Reads a task. The seed is `initial_program.*` and every source file with markers.
+        """Reads a task. An argument that is given overrides `experiment.toml`.
 
         Args:
             folder: The task's folder.
-            evaluator: The evaluator, relative to the task or else to the working directory.
-                The default is the task's `evaluator.py`.
+            evaluator: A script, `file.py:function`, `package.module:function` or a command.
             max_programs: The budget, the seed included.
             concurrency: How many candidates may be unscored at once.
+            default_concurrency: The same, if neither this call nor the file says.
+            seed: The seed of an experiment that exists, in place of the folder's.
         """
         root = Path(folder).resolve()
         if not root.is_dir():
             raise TaskError(f"{folder} is not a folder.", remedy="Give the task's folder.")
-        script = _find_evaluator(root, evaluator)
-        files = [each for each in _files(root) if root / each != script]
-        sources = [each for each in files if _is_seed(root, each)]
-        if not sources:
+        if callable(evaluator):
             raise TaskError(
-                f"{root} has no seed program.",
-                remedy=f"Put the code to evolve between comment lines {START} and {END}.",
+                "A function object cannot be sent into the sandbox.",
+                remedy='Put it at the top level of a file, and name it as "file.py:function".',
             )
-        sources.sort(key=lambda path: not _is_named_seed(path))
-        seed = pb.AlphaEvolveProgramContent()
-        for path in sources:
-            seed.files.add(path=path.as_posix(), content=trim_markers(read_text(root / path)))
-        problem = _named(root, _PROBLEM)
+        toml, problem = named(root, settings.NAME), named(root, _PROBLEM)
+        chosen, overrides = settings.parse_settings(read_text(toml) if toml else "")
+        entry = find_evaluator(root, os.fspath(evaluator or chosen.evaluator))
+        seed = seed or _read_seed(root, entry, chosen.files)
         config = pb.AlphaEvolveExperimentConfig(
             title=root.name[: rules.MAX_TITLE],
             problem_description=(problem and read_text(problem).strip())
             or "Change the evolve blocks so that the program scores higher.",
-            program_language=language_of(sources[0].name).name,
+            program_language=language_of(seed.files[0].path).name,
         )
-        config.run_settings.max_programs = max_programs
-        config.run_settings.concurrency = concurrency
-        return cls(root, script, seed, config, tuple(sorted(set(files) - set(sources))))
+        config.MergeFrom(overrides)
+        run = config.run_settings
+        run.max_programs = max_programs or run.max_programs or rules.DEFAULT_MAX_PROGRAMS
+        run.concurrency = concurrency or run.concurrency or default_concurrency
+        return cls(root, entry, seed, config, chosen)
 
     def digest(self) -> str:
         """Returns text that changes when the seed, the evaluator or the config does."""
+        entry = self.evaluator
         parts = [each.SerializeToString(deterministic=True) for each in (self.seed, self.config)]
-        return hashlib.sha256(repr([*parts, self.evaluator.read_bytes()]).encode()).hexdigest()
+        parts += [(self.folder / each).read_bytes() for each in entry.files]
+        call = entry.command, entry.module, entry.function
+        return hashlib.sha256(repr([parts, call]).encode()).hexdigest()
 
 
 def read_text(path: Path) -> str:
@@ -100,21 +102,28 @@ def read_text(path: Path) -> str:
         raise TaskError(f"{path} is not UTF-8 text: {error}.", remedy="Save it as UTF-8.") from None
 
 
-def _files(root: Path) -> Iterator[Path]:
-    """Yields the task's files in a fixed order, leaving out hidden ones and virtualenvs."""
-    for folder, folders, names in os.walk(root):
-        here = Path(folder)
-        folders[:] = sorted(
-            name
-            for name in folders
-            if name[0] != "."
-            and name not in _NOT_TASK
-            and not (here / name / "pyvenv.cfg").exists()
+def _read_seed(root: Path, entry: Entry, listed: list[str]) -> pb.AlphaEvolveProgramContent:
+    """Takes `initial_program.*`, every file with markers, and then what is listed."""
+    inventory = take_inventory(root)
+    files = [each for each in (*inventory.files, *inventory.links) if each not in entry.files]
+    for name in listed:
+        if Path(name) not in files or not (root / name).is_file():
+            raise TaskError(
+                f"{settings.NAME} lists {name!r}, which is not one of the task's files.",
+                remedy="Give a path within the task: not the evaluator, a dotfile or a credential.",
+            )
+    found = sorted(
+        (each for each in files if _is_seed(root, each)), key=lambda p: not _is_named_seed(p)
+    )
+    seed = pb.AlphaEvolveProgramContent()
+    for path in dict.fromkeys([*found, *map(Path, listed)]):
+        seed.files.add(path=path.as_posix(), content=trim_markers(read_text(root / path)))
+    if not seed.files:
+        raise TaskError(
+            f"{root} has no seed program.",
+            remedy=f"Put the code to evolve between comment lines {START} and {END}.",
         )
-        links = [name for name in folders if (here / name).is_symlink()]
-        for name in sorted(names) + links:
-            if name[0] != "." and (name in links or (here / name).is_file()):
-                yield (here / name).relative_to(root)
+    return seed
 
 
 def _is_named_seed(path: Path) -> bool:
@@ -131,19 +140,3 @@ def _is_seed(root: Path, path: Path) -> bool:
         return False
     data = file.read_bytes()
     return b"EVOLVE-BLOCK-" in data and has_markers(path.name, data.decode(errors="replace"))
-
-
-def _named(root: Path, name: str) -> Path | None:
-    """Finds a file whatever its letter case, preferring the exact spelling."""
-    matches = [each for each in root.iterdir() if each.name.lower() == name and each.is_file()]
-    return max(matches, key=lambda each: each.name == name, default=None)
-
-
-def _find_evaluator(root: Path, given: str | os.PathLike[str] | None) -> Path:
-    for path in (root / given, Path(given)) if given else (_named(root, _EVALUATOR),):
-        if path and path.is_file():
-            return path.parent.resolve() / path.name
-    raise TaskError(
-        f"There is no evaluator {given or _EVALUATOR} in {root}.",
-        remedy="Add the script, or name it with --evaluator.",
-    )

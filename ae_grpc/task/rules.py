@@ -4,10 +4,11 @@ The local engine refuses what breaks a rule. On the way to Google a broken rule 
 since the live service is laxer than its reference and changes faster than we release.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import PurePosixPath
 
 from ae_grpc import v1alpha as pb
+from ae_grpc.errors import TaskError
 from ae_grpc.task.blocks import END, START, MarkerError, find_blocks
 from ae_grpc.task.languages import language_of
 
@@ -59,6 +60,15 @@ def seed_problems(seed: pb.AlphaEvolveProgramContent) -> Iterator[str]:
             "between the markers (whitespace and comment-only regions don't count -- AlphaEvolve "
             "has nothing to mutate)."
         )
+
+
+def main_metric(metrics: Collection[str], chosen: str, minimized: Collection[str]) -> str:
+    """Returns the metric to rank by, after checking that the seed has those that were named."""
+    if unknown := sorted({chosen, *minimized} - {"", *metrics}):
+        raise TaskError(
+            f"The seed has no metric {unknown[0]!r}. Its metrics are: {', '.join(metrics)}."
+        )
+    return chosen or next(iter(metrics))
 
 
 def layout_problem(content: pb.AlphaEvolveProgramContent) -> str:

@@ -7,7 +7,7 @@ import random
 from ae_grpc import v1alpha as pb
 from ae_grpc.client.aio import AsyncClient
 from ae_grpc.errors import ApiError, Error
-from ae_grpc.evaluation import Evaluator
+from ae_grpc.evaluation.evaluator import Evaluator
 from ae_grpc.names import ExperimentName
 from ae_grpc.times import seconds_in
 from ae_grpc.worker.persistence import Persistence
@@ -46,7 +46,7 @@ class Assignment:
     async def _evaluate(self, evaluator: Evaluator) -> pb.AlphaEvolveProgramEvaluation:
         """After an exception the lease is left to run out, in case the candidate caused it."""
         try:
-            return await evaluator.evaluate(self._program.content)
+            return await evaluator.evaluate(self._program)
         except asyncio.CancelledError:
             with contextlib.suppress(Error):  # If this fails, the lease runs out instead.
                 await self._client.release_lease(self._program, timeout=_PARTING_SECONDS)

@@ -6,15 +6,14 @@ from typing import Unpack
 from ae_grpc import v1alpha as pb
 from ae_grpc.client.aio import AsyncClient
 from ae_grpc.client.blocking import Client
-from ae_grpc.evaluation import Evaluator
+from ae_grpc.evaluation.evaluator import Evaluator, evaluate_seed
 from ae_grpc.task.folder import Task
-from ae_grpc.worker.launching import evaluate_seed
 from ae_grpc.worker.loop import Worker, WorkerOptions
 
 
 def score_seed(task: Task, evaluator: Evaluator) -> pb.AlphaEvolveProgramEvaluation:
     """Scores a task's seed, and raises `TaskError` if it fails."""
-    return asyncio.run(evaluate_seed(task, evaluator))
+    return asyncio.run(evaluate_seed(task.seed, evaluator))
 
 
 def serve(

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from ae_grpc import v1alpha as pb
 from ae_grpc.client.aio import AsyncClient
 from ae_grpc.errors import Error, NotFoundError, TaskError
-from ae_grpc.evaluation import Evaluator
+from ae_grpc.evaluation.evaluator import Evaluator, evaluate_seed
 from ae_grpc.results.naming import nickname
-from ae_grpc.scores import failure_of, insights_of
+from ae_grpc.scores import scores_of
 from ae_grpc.states import ENDED, ExperimentState
 from ae_grpc.task import rules
 from ae_grpc.task.folder import Task
@@ -23,18 +23,6 @@ class Unfinished(enum.Enum):
     JOIN_IF_UNCHANGED = enum.auto()
     JOIN = enum.auto()
     LEAVE = enum.auto()
-
-
-async def evaluate_seed(task: Task, evaluator: Evaluator) -> pb.AlphaEvolveProgramEvaluation:
-    """Scores the seed, or raises `TaskError`: nothing is worth launching if the seed fails."""
-    evaluation = await evaluator.evaluate(task.seed)
-    if failure := failure_of(evaluation):
-        said = "".join(f"\n{label}: {text}" for label, text in insights_of(evaluation))
-        raise TaskError(
-            f"The seed does not score ({failure}).{said}",
-            remedy="Fix the seed or the evaluator. Nothing has been created.",
-        )
-    return evaluation
 
 
 @dataclass(frozen=True)
@@ -50,8 +38,6 @@ class Launcher:
     evaluator: Evaluator
     notify: Notify
     confirm: Callable[[], None]
-    main_metric: str = ""
-    minimize: tuple[str, ...] = ()
 
     async def join_or_launch(self, unfinished: Unfinished = Unfinished.JOIN_IF_UNCHANGED) -> str:
         """Returns the name of the experiment to serve."""
@@ -67,7 +53,7 @@ class Launcher:
         if unfinished is not Unfinished.LEAVE and state is not None and state not in ENDED:
             begun = state != ExperimentState.CREATED
             if last.task_version == self._version or unfinished is Unfinished.JOIN:
-                await evaluate_seed(self.task, self.evaluator)  # Or all candidates might fail.
+                await evaluate_seed(self.task.seed, self.evaluator)  # Or all candidates might fail.
                 if not (local or begun):
                     self.confirm()
                 last = await persist(
@@ -89,7 +75,8 @@ class Launcher:
             if local:
                 raise TaskError(problem)
             self.notify(f"Google may refuse this: {problem}")
-        seed_evaluation = await evaluate_seed(task, self.evaluator)
+        seed_evaluation = await evaluate_seed(task.seed, self.evaluator)
+        rules.main_metric(scores_of(seed_evaluation), task.settings.metric, task.settings.minimize)
         if not local:
             self.confirm()
         launch = await persist(
@@ -99,8 +86,8 @@ class Launcher:
                 seed_evaluation,
                 # Two commands that start at the same moment agree on this, and share one run.
                 request_id=_digest(self._key, self._version, last.request_id),
-                main_metric=self.main_metric,
-                minimize=self.minimize,
+                main_metric=task.settings.metric,
+                minimize=task.settings.minimize,
                 task_key=self._key,
                 task_version=self._version,
             )
@@ -129,7 +116,8 @@ class Launcher:
 
     @property
     def _version(self) -> str:
-        return _digest(self.task.digest(), self.main_metric, *sorted(self.minimize))
+        settings = self.task.settings
+        return _digest(self.task.digest(), settings.metric, *sorted(settings.minimize))
 
 
 def _digest(*parts: str) -> str:

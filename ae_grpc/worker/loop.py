@@ -11,7 +11,8 @@ from typing import TypedDict, Unpack
 from ae_grpc import v1alpha as pb
 from ae_grpc.client.aio import AsyncClient
 from ae_grpc.errors import ApiError, Error, FailedPreconditionError
-from ae_grpc.evaluation import Evaluator
+from ae_grpc.evaluation.evaluator import Evaluator, require_evaluator
+from ae_grpc.evaluation.limits import cores
 from ae_grpc.times import seconds_in
 from ae_grpc.worker.assignment import Assignment
 from ae_grpc.worker.persistence import Notify, Persistence
@@ -59,11 +60,12 @@ class Worker:
         evaluator: Evaluator,
         **options: Unpack[WorkerOptions],
     ) -> None:
+        require_evaluator(evaluator)
         self._client = client
         self._experiment = experiment
         self._evaluator = evaluator
         self._options = options
-        self._slots = options.get("workers") or _cores()
+        self._slots = options.get("workers") or cores()
         self._notify = options.get("notify", _log.warning)
         self._persist = Persistence(self._notify)
         self._cursor = options.get("cursor", "")
@@ -157,7 +159,3 @@ class Worker:
                 async for event in events:
                     self._cursor = event.cursor
                     on_event(event)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -12,12 +12,11 @@ from ae_grpc import v1alpha as pb
 
 
 class Closeness:
-    async def evaluate(
-        self, program: pb.AlphaEvolveProgramContent
-    ) -> pb.AlphaEvolveProgramEvaluation:
+    async def evaluate(self, program: pb.AlphaEvolveProgram) -> pb.AlphaEvolveProgramEvaluation:
         """Replace this with your own. It scores how close the program's x is to pi."""
         await asyncio.sleep(0.5)  # In place of real work.
-        if not (match := re.search(r"x = (-?[0-9.]+(?:e[-+]?[0-9]+)?)", program.files[0].content)):
+        source = program.content.files[0].content
+        if not (match := re.search(r"x = (-?[0-9.]+(?:e[-+]?[0-9]+)?)", source)):
             return ae_grpc.make_failure("the program sets no x")
         score = -abs(float(match[1]) - math.pi)
         return ae_grpc.make_evaluation({"score": score})

@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection
 
 from ae_grpc import v1alpha as pb
-from ae_grpc.errors import InvalidArgumentError
+from ae_grpc.errors import InvalidArgumentError, TaskError
 from ae_grpc.scores import (
     PENALTIES,
     failure_of,
@@ -15,6 +15,7 @@ from ae_grpc.scores import (
     penalty_for,
     scores_of,
 )
+from ae_grpc.task import rules
 from ae_proxy.store.database import Transaction
 
 
@@ -25,10 +26,10 @@ def choose(
     if failure := failure_of(measured):
         raise InvalidArgumentError(f"The seed must have real scores, but {failure}.")
     scores = scores_of(measured)
-    if unknown := sorted({main_metric, *minimized} - {"", *scores}):
-        raise InvalidArgumentError(
-            f"The seed has no metric {unknown[0]!r}. Its metrics are: {', '.join(scores)}."
-        )
+    try:
+        main_metric = rules.main_metric(scores, main_metric, minimized)
+    except TaskError as error:
+        raise InvalidArgumentError(error.message) from None
     scoring = pb.Scoring()
     for name in sorted(scores, key=lambda name: name != main_metric):
         minimize = name in minimized

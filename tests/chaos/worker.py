@@ -19,7 +19,7 @@ class Evaluator:
     async def evaluate(self, program):
         await asyncio.sleep(random.uniform(0, 0.05))
         # The second metric tells this evaluation from any other of the same candidate.
-        scores = {"fitness": true_score(program), "attempt": random.randrange(2**24)}
+        scores = {"fitness": true_score(program.content), "attempt": random.randrange(2**24)}
         return ae_grpc.make_evaluation(scores, [("log", "all is well")])
 
 

@@ -27,9 +27,10 @@ GATED = """
 
 
 @pytest.fixture
-def gate(tmp_path, task):
+def gate(tmp_path, task, ae):
     folder = tmp_path / "gate"
     folder.mkdir()
+    ae.extra = ["--allow-write", folder]
     samples.write_task(task, GATED.format(folder=str(folder)))
     return folder
 
@@ -43,7 +44,7 @@ def test_the_demo_beats_its_seed_and_says_that_no_model_is_involved(ae, monkeypa
     monkeypatch.setenv("AE_PROXY", "127.0.0.1:1")  # The demo is local whatever is set.
     report = ae.json("demo")
     assert report["best_score"] > report["seed_score"]
-    assert (report["state"], report["total_evaluated"]) == ("COMPLETED", 249)
+    assert (report["state"], report["total_evaluated"]) == ("COMPLETED", 499)
     assert "No language model is involved" in ae.stderr
 
 

@@ -1,5 +1,7 @@
 """Task folders and evolve blocks."""
 
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -31,7 +33,6 @@ def test_the_seed_is_the_files_with_markers(tmp_path):
     task = Task.load(tmp_path)
     assert [file.path for file in task.seed.files] == ["src/sort.cpp", "src/sort.hpp"]
     assert task.config.program_language == "cpp"
-    assert [path.name for path in task.neighbours] == ["README.md", "test_sort.py"]
 
 
 def test_files_as_people_save_them_give_the_same_task(tmp_path):
@@ -89,3 +90,76 @@ def test_blocks_are_found_exactly_when_markers_alternate(lines):
         assert text[:start].endswith(START)
         assert "EVOLVE" not in text[start:end]
         assert "END" in text[end:].splitlines()[0]
+
+
+SETTINGS = """
+title = "Tâche"
+files = ["notes.txt"]
+minimize = "cost"
+timeout = "PT1M"
+
+[run_settings]
+max_programs = 7
+maxDuration = "P1DT2H"
+idle_timeout = 90
+
+[generation_settings]
+context = "Ünïcode"
+include_full_program_in_prompt = true
+models = [{ name = "a", weight = 0.5, temperature = 1, thinking_level = "HIGH" }]
+
+[evolution_settings.parent_sampling_config.pareto_sampling_config]
+pareto_sampling_probability = 0.25
+"""
+
+
+@pytest.mark.parametrize("saved", [{}, {"encoding": "utf-8-sig", "newline": "\r\n"}])
+def test_the_settings_file_reaches_every_part_of_the_config(task, saved):
+    (task / "notes.txt").write_text("No markers.")
+    (task / "Experiment.toml").write_text(SETTINGS, **saved)
+    loaded = Task.load(task, concurrency=3)
+    assert loaded.config == pb.AlphaEvolveExperimentConfig(
+        title="Tâche",
+        problem_description="Make x large.",
+        program_language="python",
+        run_settings={
+            "max_programs": 7,
+            "concurrency": 3,
+            "max_duration": {"seconds": 26 * 3600},
+            "idle_timeout": {"seconds": 90},
+        },
+        generation_settings={
+            "context": "Ünïcode",
+            "include_full_program_in_prompt": True,
+            "models": [{"name": "a", "weight": 0.5, "temperature": 1, "thinking_level": "HIGH"}],
+        },
+        evolution_settings={
+            "parent_sampling_config": {
+                "pareto_sampling_config": {"pareto_sampling_probability": 0.25}
+            }
+        },
+    )
+    assert [file.path for file in loaded.seed.files] == ["initial_program.py", "notes.txt"]
+    assert (loaded.settings.minimize, loaded.settings.timeout) == (["cost"], 60)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("minimise = []", "no setting 'minimise' here. Did you mean minimize?"),
+        ("[run_settings]\nmax_program = 3", "Did you mean max_programs?"),
+        ("concurrency = 3", "Did you mean concurrency under [run_settings]?"),
+        ("[run_settings]\ntimeout = 3", "Did you mean timeout above the first table?"),
+        ("allow_network = true", "no setting 'allow_network'"),
+        ("timeout = 'soon'", "'soon' is not a duration"),
+        ("minimize = [1]", "minimize must be a list of names"),
+        ("run_settings = 3", "takes a table"),
+        ("[run_settings]\nconcurrency = 'many'", "concurrency"),
+        ("title = ", "line 1"),
+        ("files = ['../secret']", "not one of the task's files"),
+    ],
+)
+def test_a_wrong_setting_is_named(task, text, message):
+    (task / "experiment.toml").write_text(text + "\n")
+    with pytest.raises(TaskError, match=re.escape(message)):
+        Task.load(task)

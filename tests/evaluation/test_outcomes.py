@@ -8,21 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ae_grpc import ScriptEvaluator, Task, failure_of, scores_of
-from ae_grpc import v1alpha as pb
+from ae_grpc import Limits, LocalEvaluator, Task, failure_of, scores_of
 from ae_grpc.evaluation.report import read_report
 from ae_grpc.scores import insights_of
-from tests.support.loop import eventually
+from tests.support.evaluating import evaluate, program
 from tests.support.processes import is_alive
 from tests.support.samples import SEED_TEXT, write_task
-
-
-def evaluate(task, code="", *, files=None, timeout=60):
-    files = {"initial_program.py": f"x = 2\n{code}"} if files is None else files
-    program = pb.AlphaEvolveProgramContent(
-        files=[{"path": p, "content": c} for p, c in files.items()]
-    )
-    return asyncio.run(ScriptEvaluator(Task.load(task), timeout=timeout).evaluate(program))
 
 
 @pytest.mark.parametrize(
@@ -33,6 +24,7 @@ def evaluate(task, code="", *, files=None, timeout=60):
             "crash: killed by a signal (Segm",
         ),
         ("import sys; sys.exit(0)", "no result: the evaluator exited with status 0"),
+        ("x = bytearray(10**13)", "memory"),
         ("1 / 0", "crash: the evaluator exited with status 1"),
         ("x = float('nan')", "bad score: score is nan"),
         ("x = -float('inf')", "bad score: score is -inf"),
@@ -52,17 +44,63 @@ def test_a_failure_says_why(task, code, reason):
     assert scores_of(evaluation) == {}
 
 
-def test_an_endless_loop_is_killed(task):
-    assert (
-        failure_of(evaluate(task, "while True: pass", timeout=0.5))
-        == "timeout: no result after 0.5 s"
-    )
+@pytest.mark.parametrize(
+    ("code", "reason"),
+    [
+        ("while True: pass", "timeout: no result after 2 s"),
+        ("y = []\nwhile True: y.append(b'y' * 2**20)", "memory: it used more than 200 MiB"),
+        (
+            "import os, time\nos.fork(); os.fork(); y = b'y' * 80 * 2**20; time.sleep(9)",
+            "memory: it used more than 200 MiB",
+        ),
+        ("open('y', 'wb').write(bytes(2 * 2**20))", "file size"),
+        ("import os; os.makedirs('a/b'); os.chmod('a', 0); os.abort()", "crash"),
+        ("import os\nfor _ in range(1500): os.mkdir('a'); os.chdir('a')\nos.abort()", "crash"),
+    ],
+)
+@pytest.mark.parametrize("sandbox", [True, False])
+def test_a_candidate_past_a_limit_is_killed_and_the_next_one_runs(task, code, reason, sandbox):
+    limits = Limits(timeout=2, memory_mb=200, file_mb=1, sandbox=sandbox)
+    with LocalEvaluator(Task.load(task), limits) as local:
+        assert failure_of(asyncio.run(local.evaluate(program(code)))).startswith(reason)
+        clean = program("import os; x = len(os.listdir())")
+        assert scores_of(asyncio.run(local.evaluate(clean))) == {"score": 3}
+
+
+def test_workers_share_the_cores(task):
+    threads = program("import os; x = int(os.environ['OPENBLAS_NUM_THREADS'])")
+    cores = len(os.sched_getaffinity(0))
+    for workers, each in ((1, cores), (6 * cores, 1)):
+        with LocalEvaluator(Task.load(task), workers=workers) as local:
+            assert scores_of(asyncio.run(local.evaluate(threads))) == {"score": each}
+
+
+@pytest.mark.parametrize(
+    ("code", "reason"),
+    [
+        ("y = eval('1')", "refused: initial_program.py adds eval"),
+        (
+            "y = \uff45xec; getattr(x, 'a'); getattr(x, 'b')",
+            "refused: initial_program.py adds exec, getattr",
+        ),
+        ("from builtins import print", "refused: initial_program.py adds builtins"),
+        ("().__class__.__base__.__subclasses__()", "refused"),
+        ("def (", "syntax error: initial_program.py: invalid syntax (line 2)"),
+        ("y = " + "-" * 100_000 + "1", "syntax error"),
+        ("import re; re.compile('eval')  # exec\ngetattr(x, 'real')", ""),
+    ],
+    ids=range(7),
+)
+def test_a_candidate_may_use_only_the_tricks_that_the_seed_does(task, code, reason):
+    (task / "initial_program.py").write_text(SEED_TEXT + "getattr(x, 'imag')\n")
+    failure = failure_of(evaluate(task, code, screen=True))
+    assert failure.startswith(reason) if reason else not failure
 
 
 def test_a_background_process_neither_delays_the_score_nor_survives(task):
-    code = "import subprocess; x = subprocess.Popen(['sleep', '1000']).pid"
+    code = "import subprocess; x = subprocess.Popen(['sleep', '1000'], start_new_session=True).pid"
     pid = int(scores_of(evaluate(task, code))["score"])
-    eventually(lambda: not is_alive(pid))
+    assert not is_alive(pid)
 
 
 def test_only_the_end_of_long_output_is_kept(task):

@@ -1,0 +1,79 @@
+"""The options of every command that runs an evaluator."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ae_grpc.evaluation.limits import Limits
+from ae_grpc.task.folder import Task
+
+TaskArgument = Annotated[Path, typer.Argument(help="The folder with the seed and its evaluator.")]
+
+
+@dataclass(frozen=True)
+class Evaluating:
+    evaluator: Annotated[
+        str | None,
+        typer.Option(help="A script, FILE.py:FUNCTION, MODULE:FUNCTION or a command."),
+    ] = None
+    timeout: Annotated[
+        float | None,
+        typer.Option(help="Seconds for one evaluation. Default: 1800.", min=0.001, max=1e9),
+    ] = None
+    memory_mb: Annotated[
+        int | None,
+        typer.Option(help="Memory for one evaluation. Default: its share of the machine.", min=1),
+    ] = None
+    file_mb: Annotated[
+        int, typer.Option(help="The largest file that it may write.", min=1, max=2**30)
+    ] = Limits.file_mb
+    allow_read: Annotated[
+        list[Path] | None, typer.Option(help="A path that it may read. Can be repeated.")
+    ] = None
+    allow_write: Annotated[
+        list[Path] | None, typer.Option(help="A path or device that it may write. Can be repeated.")
+    ] = None
+    allow_network: Annotated[
+        bool, typer.Option("--allow-network", help="Let it open connections.")
+    ] = False
+    allow_gpu: Annotated[bool, typer.Option("--allow-gpu", help="Let it use the GPUs.")] = False
+    pass_env: Annotated[
+        list[str] | None, typer.Option(help="A variable, as NAME or NAME=VALUE. Can be repeated.")
+    ] = None
+    no_screening: Annotated[
+        bool, typer.Option("--no-screening", help="Run candidates that add eval or its kin.")
+    ] = False
+    no_sandbox: Annotated[
+        bool, typer.Option("--no-sandbox", help="Give candidates your files and the network.")
+    ] = False
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(
+            timeout=self.timeout,
+            memory_mb=self.memory_mb,
+            file_mb=self.file_mb,
+            allow_read=self.allow_read or (),
+            allow_write=self.allow_write or (),
+            allow_network=self.allow_network,
+            allow_gpu=self.allow_gpu,
+            pass_env=self.pass_env or (),
+            screen=not self.no_screening,
+            sandbox=not self.no_sandbox,
+        )
+
+
+@dataclass(frozen=True)
+class Ranking:
+    metric: Annotated[str, typer.Option(help="The metric to rank by. Default: the first.")] = ""
+    minimize: Annotated[
+        list[str] | None, typer.Option(help="A metric on which lower is better. Can be repeated.")
+    ] = None
+
+    def applied_to(self, task: Task) -> Task:
+        own = task.settings
+        minimize = sorted({*own.minimize, *(self.minimize or ())})
+        settings = replace(own, metric=self.metric or own.metric, minimize=minimize)
+        return replace(task, settings=settings)

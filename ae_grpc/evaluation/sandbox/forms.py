@@ -1,0 +1,99 @@
+"""Calling each form of evaluator, in the child."""
+
+import importlib
+import importlib.machinery
+import inspect
+import json
+import os
+import signal
+import sys
+import types
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any
+
+from ae_grpc.evaluation.sandbox.plan import Job
+from ae_grpc.evaluation.sandbox.workspace import Workspace
+from ae_grpc.task.entry import Entry, Form
+
+
+def run(entry: Entry, job: Job, space: Workspace) -> None:
+    flags = ["--output-file", str(space.report)]
+    if entry.lists_files:
+        flags += [
+            w for path in job.files for w in ("--input-program-file", f"{space.program}/{path}")
+        ]
+    else:
+        flags += ["--program-dir", str(space.program)]
+    if entry.form is Form.COMMAND:
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it.
+        os.execvp(entry.command[0], [*entry.command, *flags])
+    # The candidate's folder comes before any outside it, which may hold a copy of the seed.
+    home = space.program / (entry.files[0].parent if entry.form is Form.SCRIPT else entry.root)
+    folders = [home, space.program]
+    sys.path[:0] = map(str, folders if home.is_relative_to(space.program) else folders[::-1])
+    if entry.form is Form.SCRIPT:
+        sys.argv = [str(space.program / entry.files[0]), *flags]
+        _load("__main__", sys.argv[0])
+    else:
+        sys.argv = sys.argv[:1]
+        space.report.write_text(json.dumps(_call(entry, job, space), default=_plain), "utf-8")
+
+
+def _load(name: str, path: str) -> types.ModuleType:
+    module = sys.modules[name] = types.ModuleType(name)
+    module.__file__ = path
+    exec(compile(Path(path).read_bytes(), path, "exec", dont_inherit=True), vars(module))
+    return module
+
+
+def _call(entry: Entry, job: Job, space: Workspace) -> object:
+    if entry.files and entry.files[0].stem == entry.module:
+        module = _load(entry.module, str(space.program / entry.files[0]))
+    else:
+        module = importlib.import_module(entry.module)
+    function = getattr(module, entry.function or "evaluate")
+    by_path = _takes_path(function, otherwise=not entry.function)
+    result = function(
+        str(space.program / next(iter(job.files))) if by_path else json.loads(job.document)
+    )
+    if inspect.isawaitable(result):
+        import asyncio  # Slow to import, and loaded already if the evaluator uses it.
+
+        result = asyncio.run(_awaited(result))
+    if hasattr(result, "metrics"):
+        return _as_openevolve_reads(result.metrics) | {"insights": getattr(result, "artifacts", {})}
+    return _as_openevolve_reads(result) if by_path and isinstance(result, dict) else result
+
+
+def _takes_path(function: Callable[..., object], *, otherwise: bool) -> bool:
+    """Tells OpenEvolve's `evaluate(program_path)` from a function of Google's program dict."""
+    first = str(next(iter(inspect.signature(function).parameters.values()), "")).lower()
+    if any(word in first for word in ("dict", "mapping")):
+        return False
+    return any(word in first for word in ("path", "file", ": str")) or (
+        otherwise and "candidate" not in first
+    )
+
+
+def _as_openevolve_reads(metrics: dict[str, Any]) -> dict[str, Any]:
+    """Without a `combined_score`, OpenEvolve ranks by the mean of the numbers."""
+    plain = json.loads(json.dumps(metrics, default=_plain))
+    numbers = [each for each in plain.values() if type(each) in (int, float)]
+    if len(numbers) > 1:
+        plain.setdefault("combined_score", sum(numbers) / len(numbers))
+    return dict(plain)
+
+
+async def _awaited(result: Awaitable[object]) -> object:
+    return await result
+
+
+def _plain(value: Any) -> object:
+    """Makes JSON of pydantic's models, and of numpy's and torch's numbers and arrays."""
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    for method in ("model_dump", "tolist", "__float__"):
+        if hasattr(value, method):
+            return getattr(value, method)()
+    return str(value)

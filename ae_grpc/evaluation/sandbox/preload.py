@@ -1,0 +1,96 @@
+"""Importing an evaluator's libraries once, so that each forked child starts with them."""
+
+import ast
+import contextlib
+import importlib
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+
+import psutil
+
+from ae_grpc.evaluation.sandbox.plan import Plan
+from ae_grpc.evaluation.sandbox.trial import succeeds_in_a_child
+from ae_grpc.task.entry import Form
+
+# Any other library first gets a trial, in a process that can be thrown away.
+_KNOWN_TO_FORK = sys.stdlib_module_names - {"antigravity", "this"} | {"numpy"}
+_FOR_THE_CHILD = ("inspect", "json", "traceback", "encodings.utf_8_sig")
+
+
+def preload(plan: Plan) -> None:
+    """Loads nothing of the task's, which the candidate may replace, and none of a candidate's."""
+    if plan.entry.form is Form.COMMAND:
+        return
+    own = {Path(part).stem for path in _task_paths(plan) for part in Path(path).parts}
+    names = [name for name in dict.fromkeys(_imports(plan)) if name.partition(".")[0] not in own]
+    known = [name for name in names if name.partition(".")[0] in _KNOWN_TO_FORK]
+    search_path = sys.path[:]
+    sys.path[:] = [each for each in search_path if not within_task(each, plan)]
+    _load([*_FOR_THE_CHILD, *known])
+    if names != known and succeeds_in_a_child(lambda: _load_and_check(names, plan)):
+        _load(names)
+    sys.path[:] = search_path
+
+
+def within_task(path: str, plan: Plan) -> bool:
+    """Whether a path is among the task's files, as opposed to in a virtualenv beside them."""
+    real = Path(os.path.realpath(path))
+    return real.is_relative_to(plan.task) and not real.is_relative_to(Path(sys.prefix).resolve())
+
+
+def _task_paths(plan: Plan) -> list[str]:
+    outside = (each.parent for each in plan.entry.files if each.is_absolute())
+    beside = [each.name for folder in outside for each in folder.iterdir()]
+    return [*plan.seed, *plan.layout.copies, *plan.layout.links, *beside]
+
+
+def _imports(plan: Plan) -> Iterator[str]:
+    """Yields what the evaluator, its helpers and the seed import at their top level."""
+    helpers = {
+        Path(path).stem: source
+        for path, (source, _) in plan.layout.copies.items()
+        if path.endswith(".py")
+    }
+    sources = [(plan.task / each).read_bytes() for each in plan.entry.files]
+    sources += [text.encode() for path, text in plan.seed.items() if path.endswith(".py")]
+    for source in sources:  # It grows as helpers are met.
+        with contextlib.suppress(SyntaxError, ValueError):
+            for statement in ast.parse(source).body:
+                match statement:
+                    case ast.Import(names=aliases):
+                        names = [each.name for each in aliases]
+                    case ast.ImportFrom(module=str(module), names=aliases, level=0):
+                        names = [module, *(f"{module}.{each.name}" for each in aliases)]
+                    case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+                        continue
+                    case _:
+                        # What comes after this may read the variables when it is imported.
+                        if "environ" in ast.dump(statement):
+                            return
+                        continue
+                yield from names
+                stems = (name.rpartition(".")[2] for name in names)
+                sources += [helpers.pop(stem) for stem in stems if stem in helpers]
+
+
+def _load(names: list[str]) -> None:
+    for name in names:
+        with contextlib.suppress(Exception):  # The child will meet the error, and report it.
+            importlib.import_module(name)
+
+
+def _load_and_check(names: list[str], plan: Plan) -> None:
+    _load(names)
+    files = [
+        vars(each).get("__file__")
+        for each in list(sys.modules.values())
+        if isinstance(each, ModuleType)
+    ]
+    succeeds_in_a_child(list)  # Some libraries stop their threads for a fork.
+    if psutil.Process().num_threads() > 1 or "grpc" in sys.modules:
+        raise RuntimeError("a library is not safe to fork")
+    if any(within_task(each, plan) for each in files if isinstance(each, str)):
+        raise RuntimeError("a library imports one of the task's modules")

@@ -1,0 +1,80 @@
+"""The worker's end of one keeper process. It belongs to no event loop."""
+
+import asyncio
+import contextlib
+import pickle
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from ae_grpc.errors import Error
+from ae_grpc.evaluation.sandbox.plan import HEADER, Fault, Job, Outcome, Plan, framed
+
+
+class SlotLostError(Exception):
+    """A signal killed the keeper."""
+
+
+class Slot:
+    """Runs one job at a time. After an exception or a cancellation, it is closed."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._root = Path(tempfile.mkdtemp(prefix="ae-")).resolve()
+        self._socket, theirs = socket.socketpair()
+        self._socket.setblocking(False)
+        self._unsent = framed(plan)
+        own = {"HOME": str(self._root / "home"), "TMPDIR": str(self._root / "tmp")}
+        with theirs:
+            # With no preexec_fn this is a vfork, which is safe beside gRPC's threads. In a session
+            # of its own, the keeper outlives whatever kills the worker, and cleans up.
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "ae_grpc.evaluation.sandbox.keeper", str(self._root)],
+                env=own | plan.environment,
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+
+    async def run(self, job: Job) -> Outcome:
+        try:
+            answer = await self._exchange(job)
+        except ConnectionError:
+            status = self._process.wait()
+            self.close()
+            if status < 0:
+                raise SlotLostError from None
+            raise Error(f"The sandbox's supervisor exited with status {status}.") from None
+        except BaseException:
+            self.close()
+            raise
+        if isinstance(answer, Fault):
+            self.close()
+            raise Error(answer.message, remedy=answer.remedy)
+        return answer
+
+    def close(self) -> None:
+        """Returns once every process of the evaluation is dead."""
+        with self._socket, contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)  # Even if a fork of ours holds a copy.
+        self._process.terminate()  # It heeds this only while it is still starting.
+        self._process.wait()
+        shutil.rmtree(self._root, ignore_errors=True)  # In case the keeper could not.
+
+    async def _exchange(self, job: Job) -> Outcome | Fault:
+        data, self._unsent = self._unsent + framed(job), b""
+        await asyncio.get_running_loop().sock_sendall(self._socket, data)
+        (size,) = HEADER.unpack(await self._receive(HEADER.size))
+        answer: Outcome | Fault = pickle.loads(await self._receive(size))
+        return answer
+
+    async def _receive(self, size: int) -> bytearray:
+        data = bytearray()
+        while len(data) < size:
+            chunk = await asyncio.get_running_loop().sock_recv(self._socket, size - len(data))
+            if not chunk:
+                raise ConnectionResetError
+            data += chunk
+        return data

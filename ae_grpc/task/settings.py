@@ -1,0 +1,123 @@
+"""`experiment.toml`: the experiment's config, and how the task is evaluated."""
+
+import difflib
+import tomllib
+from collections.abc import Collection
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import isodate
+from google.protobuf import json_format
+from google.protobuf.descriptor import Descriptor
+
+from ae_grpc import v1alpha as pb
+from ae_grpc.errors import TaskError
+
+NAME = "experiment.toml"
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The keys that are not fields of the config. None of them widens the sandbox.
+
+    Attributes:
+        files: Files of the seed that have no markers.
+    """
+
+    evaluator: str = ""
+    files: list[str] = field(default_factory=list)
+    metric: str = ""
+    minimize: list[str] = field(default_factory=list)
+    timeout: float | None = None
+    memory_mb: int | None = None
+
+
+def parse_settings(text: str) -> tuple[Settings, pb.AlphaEvolveExperimentConfig]:
+    try:
+        document = tomllib.loads(text)
+        own = {
+            each.name: _own_value(each.name, document.pop(each.name))
+            for each in fields(Settings)
+            if each.name in document
+        }
+        return Settings(**own), parse_config(document, [each.name for each in fields(Settings)])
+    except (ValueError, RecursionError) as error:
+        raise TaskError(f"{NAME}: {error}") from None
+
+
+def parse_config(
+    document: dict[str, Any], other_keys: Collection[str] = ()
+) -> pb.AlphaEvolveExperimentConfig:
+    """Reads a config as people write it, or raises `ValueError`."""
+    config = pb.AlphaEvolveExperimentConfig()
+    try:
+        return json_format.ParseDict(_checked(document, config.DESCRIPTOR, other_keys), config)
+    except json_format.ParseError as error:
+        raise ValueError(str(error)) from None
+
+
+def seconds_from(value: object) -> float:
+    """Reads 7200, `"7200s"` or ISO 8601's `"PT2H"`, or raises `ValueError`."""
+    text = str(value).strip().upper()
+    try:
+        if text.startswith("P"):
+            seconds = float(isodate.parse_duration(text).total_seconds())
+        else:
+            seconds = float(text.removesuffix("S"))
+    except (ValueError, OverflowError):
+        seconds = 0
+    if not 0 < seconds < 1e10:
+        raise ValueError(f'{value!r} is not a duration, such as 7200, "7200s" or "PT2H".')
+    return seconds
+
+
+def _own_value(key: str, value: Any) -> Any:
+    match key, value:
+        case "timeout", _:
+            return seconds_from(value)
+        case "memory_mb", int() if value > 0:
+            return value
+        case (("evaluator" | "metric"), str()):
+            return value
+        case (("files" | "minimize"), str()):
+            return [value]
+        case (("files" | "minimize"), list()) if all(isinstance(each, str) for each in value):
+            return value
+    kind = {"memory_mb": "a positive whole number", "evaluator": "text", "metric": "text"}
+    raise ValueError(f"{key} must be {kind.get(key, 'a list of names')}; got {value!r}.")
+
+
+def _checked(value: Any, message: Descriptor | None, other_keys: Collection[str] = ()) -> Any:
+    """Returns the value as protobuf's JSON spells it, and names a key that does not belong."""
+    if message is None:
+        return value
+    if message.full_name == "google.protobuf.Duration":
+        return f"{seconds_from(value):f}s"
+    if isinstance(value, list):
+        return [_checked(each, message) for each in value]
+    if not isinstance(value, dict):
+        raise ValueError(f"{message.name} takes a table of settings; got {value!r}.")
+    known = {**message.fields_by_camelcase_name, **message.fields_by_name}
+    if unknown := [key for key in value if key not in known]:
+        raise ValueError(_no_such_key(unknown[0], [*message.fields_by_name, *other_keys]))
+    return {key: _checked(each, known[key].message_type) for key, each in value.items()}
+
+
+def _no_such_key(key: str, here: list[str]) -> str:
+    everywhere = _places(pb.AlphaEvolveExperimentConfig.DESCRIPTOR, "")
+    everywhere |= {each.name: "" for each in fields(Settings)}
+    for nearest in difflib.get_close_matches(key.lower(), {*here, *everywhere}, n=1):
+        table = everywhere[nearest]
+        place = f" under [{table}]" if table else " above the first table"
+        hint = nearest if nearest in here else nearest + place
+        return f"there is no setting {key!r} here. Did you mean {hint}?"
+    return f"there is no setting {key!r} here. There are: {', '.join(here)}."
+
+
+def _places(message: Descriptor, table: str) -> dict[str, str]:
+    """Returns the table that each key belongs in."""
+    places = dict.fromkeys(message.fields_by_name, table)
+    for each in message.fields:
+        if each.message_type and each.message_type.file == message.file:
+            places |= _places(each.message_type, f"{table}.{each.name}".lstrip("."))
+    return places

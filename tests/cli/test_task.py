@@ -1,0 +1,81 @@
+"""`ae init`, `ae check`, and joining an experiment from elsewhere."""
+
+import pytest
+
+from tests.support import samples
+from tests.support.evaluating import write
+
+
+def findings(ae, task, *options, status=0):
+    found = ae.json("check", task, *options, status=status)["findings"]
+    return "\n".join(
+        f"{each['level']}: {each['message']}" for each in found if each["level"] != "ok"
+    )
+
+
+def test_init_writes_a_task_that_passes_its_check_and_improves(ae, tmp_path):
+    task = tmp_path / "my tâsk"
+    ae("init", task)
+    assert findings(ae, task) == ""
+    run = ae.json("run", task)
+    assert 0 < run["best_score"] < run["seed_score"]
+    (task / "evaluator.py").write_text("mine")
+    ae("init", task, status=1)
+    assert (task / "evaluator.py").read_text() == "mine"
+
+
+def test_check_names_the_file_and_line_of_each_marker_error(ae, task):
+    write(task, {"a/b.py": "\n# EVOLVE-BLOCK-START\n", "c.py": "\n\n# EVOLVE-BLOCK-END\n"})
+    said = findings(ae, task, status=1)
+    assert "error: a/b.py:2: " in said
+    assert "error: c.py:3: " in said
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "status", "expected"),
+    [
+        ("def evaluate(p): return {'s': 1}", [], 1, "may not be reading the candidate"),
+        ("import absent\ndef evaluate(p): pass", [], 1, "No module named 'absent'"),
+        ("def evaluate(p): return {'s': 1}", ["--metric", "t"], 1, "no metric 't'"),
+        ("def evaluate(p): return {'s': 0 + ('x =' in open(p).read())}", [], 0, "not marked"),
+        (
+            "def evaluate(p): return {'s': 0 + ('x =' in open(p).read())}",
+            ["--minimize", "s"],
+            1,
+            "no worse than the seed",
+        ),
+        (
+            "import random, runpy\n"
+            "def evaluate(p): return {'s': runpy.run_path(p)['x'] + random.random()}",
+            [],
+            0,
+            "warning: A second run moved s from",
+        ),
+    ],
+    ids=range(6),
+)
+def test_check_finds_a_weak_evaluator(ae, task, source, options, status, expected):
+    assert expected in findings(ae, write(task, {"evaluator.py": source}), *options, status=status)
+
+
+def test_check_gives_the_advice_on_size(ae, task):
+    write(task, {"initial_program.py": samples.SEED_TEXT + "\n" * 5000})
+    assert "lines: 5,003 of 5,000" in findings(ae, task)
+
+
+def test_another_machine_joins_with_only_the_evaluator(ae, task, proxy, use_proxy, google):
+    use_proxy(proxy)
+    name = samples.launch(proxy.client, max_programs=6)
+    (task / "initial_program.py").unlink()
+    ae("experiment", "run", name, "--evaluator", task / "evaluator.py", status=1)
+    assert "ranked by fitness" in ae.stderr
+    samples.write_task(task, "result = {'fitness': x, 'b': 1, 'c': 2}")
+    run = ae.json("experiment", "run", name, "--evaluator", task / "evaluator.py")
+    assert (run["state"], run["total_evaluated"], run["total_failed"]) == ("COMPLETED", 5, 0)
+    assert [e.metric for e in google.accepted[0].evaluation.scores.scores] == ["fitness", "b", "c"]
+
+
+def test_timeouts_are_counted_apart_from_crashes(ae, task):
+    samples.write_task(task, "if x > 1.5: time.sleep(9)\nif x < 1.5: os.abort()")
+    run = ae.json("run", task, "--max-programs", 25, "--timeout", 0.3, "--workers", 4)
+    assert run["failures"].keys() == {"timeout", "crash"}

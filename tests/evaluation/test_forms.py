@@ -1,0 +1,172 @@
+"""Evaluators as users already have them."""
+
+import asyncio
+import shutil
+
+import pytest
+
+from ae_grpc import LocalEvaluator, Task, failure_of, score_seed, scores_of
+from ae_grpc.errors import TaskError
+from ae_grpc.scores import insights_of
+from tests.support.evaluating import evaluate, program, scores, write
+from tests.support.samples import SEED_TEXT
+from tests.test_docs import ROOT
+
+X = 'float(program["content"]["files"][0]["content"].split()[2])'
+BY_FILES = """
+import argparse, json
+parser = argparse.ArgumentParser()
+parser.add_argument("--output-file")
+parser.add_argument("--input-program-file", action="append")
+arguments = parser.parse_args()
+left_open = open(arguments.output_file, "w")
+json.dump({"score": float(open(arguments.input_program_file[0]).read().split()[2])}, left_open)
+"""
+OPENEVOLVE = """
+import dataclasses, runpy
+import numpy as np
+
+@dataclasses.dataclass
+class EvaluationResult:
+    metrics: dict
+    artifacts: dict
+
+def evaluate(program_path):
+    x = runpy.run_path(program_path)["x"]
+    metrics = {"valid": np.True_, "size": np.int64(3), "combined_score": np.float32(x)}
+    return EvaluationResult(metrics, {"log": b"fine"})
+"""
+
+
+@pytest.mark.parametrize(
+    ("evaluator", "files"),
+    [
+        ("e.py", {"e.py": BY_FILES}),
+        ("python e.py", {"e.py": BY_FILES}),
+        (
+            "sh 'my e.sh'",
+            {"my e.sh": 'echo "{\\"score\\": $(cut -c5 $4/initial_program.py)}" > $2'},
+        ),
+        ("e.py:f", {"e.py": f"def f(program): return {{'score': {X}}}"}),
+        ("e.py:f", {"e.py": f"async def f(program): return {{'score': {X}}}"}),
+        ("e.py:f", {"e.py": "f = lambda program: {'score': len(program) * 1.0}"}),
+        (
+            "a/e.py:f",
+            {
+                "a/e.py": "def f(program): return {'scores': "
+                f"{{'scores': [{{'metric': 'score', 'score': {X}}}]}}}}"
+            },
+        ),
+        (
+            "a.b.e:f",
+            {
+                "a/b/e.py": "from ..c import x\ndef f(p): return {'score': x}",
+                "a/c.py": "from initial_program import x",
+            },
+        ),
+        (
+            "e.py",
+            {"e.py": "import runpy\ndef evaluate(p): return {'score': runpy.run_path(p)['x']}"},
+        ),
+    ],
+    ids=range(9),
+)
+def test_each_form_scores_the_candidate(task, evaluator, files):
+    assert scores(write(task, files), evaluator=evaluator) == {"score": 2}
+
+
+def test_openevolves_result_keeps_its_metrics_and_artifacts(task):
+    evaluation = evaluate(write(task, {"evaluator.py": OPENEVOLVE}))
+    assert [*scores_of(evaluation).items()] == [("combined_score", 2), ("valid", 1), ("size", 3)]
+    assert insights_of(evaluation) == [("log", "fine")]
+
+
+@pytest.mark.parametrize(
+    ("result", "reason"),
+    [
+        ("{'a': 1, 'b': numpy.zeros(2)}", "bad score: b is [0.0, 0.0], not a number"),
+        ("{'score': 'fast'}", "bad score"),
+        ("{'a': numpy.nan}", "bad score: a is nan"),
+        ("{'combined_score': 0, 'error': 'No such function'}", "failed: No such function"),
+        ("None", "bad result"),
+    ],
+)
+def test_a_functions_bad_result_is_named(task, result, reason):
+    write(task, {"e.py": f"import numpy\ndef f(program): return {result}"})
+    assert failure_of(evaluate(task, evaluator="e.py:f")).startswith(reason)
+
+
+def test_a_function_runs_on_the_main_thread_and_sees_no_lock_token(task):
+    source = """import signal
+signal.signal(signal.SIGALRM, print)
+def f(program): return {"score": 1, "keys": " ".join(program), "name": program["name"]}"""
+    evaluation = evaluate(write(task, {"e.py": source}), evaluator="e.py:f")
+    assert insights_of(evaluation) == [("keys", "name content"), ("name", "programs/7")]
+
+
+def test_an_evaluator_outside_the_task_finds_what_lies_beside_it(task, tmp_path):
+    source = """import helper, initial_program, pathlib
+here = pathlib.Path(__file__).parent
+def f(p): return {"score": helper.y + initial_program.x + int((here / "data").read_text())}"""
+    files = {"e.py": source, "helper.py": "y = 10", "data": "100", "initial_program.py": "x = 0"}
+    tools = write(tmp_path / "tools", files)
+    assert scores(task, evaluator=f"{tools}/e.py:f") == {"score": 112}
+
+
+def test_a_lambda_is_refused_before_anything_is_launched(task):
+    with pytest.raises(TaskError, match=r"file\.py:function"):
+        Task.load(task, evaluator=lambda program: {"score": 1})
+    with pytest.raises(TaskError, match="not an evaluator"):
+        score_seed(Task.load(task), lambda program: {"score": 1})
+
+
+@pytest.mark.parametrize("path", ["pickle.py", "numpy.py", "src/mine/__init__.py"])
+def test_a_module_that_the_candidate_replaces_is_never_preloaded(tmp_path, monkeypatch, path):
+    name = "mine" if "/" in path else path[:-3]
+    source = f"import {name}\ndef f(p): return {{'score': {name}.x}}"
+    task = write(tmp_path / "own", {path: SEED_TEXT, "e.py": source})
+    monkeypatch.setenv("PYTHONPATH", str(task / "src"))
+    assert scores(task, files={path: "x = 2"}, evaluator="e.py:f") == {"score": 2}
+
+
+def test_candidates_share_preloaded_libraries_and_nothing_else(task):
+    source = """import gc, numpy.random
+def f(p):
+    numpy.uses = getattr(numpy, "uses", 0) + 1
+    warm = not any(each is numpy for each in gc.get_objects())
+    return {"uses": numpy.uses, "warm": warm, "random": numpy.random.rand()}"""
+    with LocalEvaluator(Task.load(write(task, {"e.py": source}), evaluator="e.py:f")) as local:
+        first, second = (scores_of(asyncio.run(local.evaluate(program()))) for _ in range(2))
+    assert (first["uses"], second["uses"], second["warm"]) == (1, 1, 1)
+    assert first["random"] != second["random"]
+
+
+def test_a_library_that_starts_a_thread_is_loaded_by_each_candidate(task, tmp_path, monkeypatch):
+    library = (
+        "import threading, time\nt = threading.Thread(target=time.sleep, args=[99])\nt.start()"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(write(tmp_path / "lib", {"busy.py": library})))
+    write(task, {"e.py": "import busy\ndef f(p): return {'score': int(busy.t.is_alive())}"})
+    assert scores(task, evaluator="e.py:f") == {"score": 1}
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_multiprocessing_and_asyncio_work(task, method):
+    source = f"""import asyncio, json, multiprocessing, sys
+def square(x): return x * x
+if __name__ == "__main__":
+    context = multiprocessing.get_context({method!r})
+    with context.Pool(2) as pool, context.Manager() as manager:
+        total = sum(manager.list(pool.map(square, [1, 2])))
+    json.dump({{"score": asyncio.run(asyncio.sleep(0, total))}}, open(sys.argv[2], "w"))"""
+    assert scores(write(task, {"evaluator.py": source})) == {"score": 5}
+
+
+@pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
+def test_the_cpp_example_is_compiled_and_scored_on_two_metrics(ae):
+    run = ae.json("run", ROOT / "examples/sorting", "--max-programs", 6)
+    (best,) = ae.json("results", "best", run["experiment"], "--top", 1)
+    assert [file["path"] for file in best["content"]["files"]] == ["src/gaps.hpp", "src/sort.cpp"]
+    assert [e["metric"] for e in best["evaluation"]["scores"]["scores"]] == ["comparisons", "moves"]
+    assert 0 < run["best_score"] <= run["seed_score"]
+    assert run["total_evaluated"] == 5

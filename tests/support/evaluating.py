@@ -1,0 +1,32 @@
+"""Scoring one candidate in the sandbox."""
+
+import asyncio
+
+from ae_grpc import Limits, LocalEvaluator, Task, failure_of, scores_of
+from ae_grpc import v1alpha as pb
+from ae_grpc.scores import insights_of
+
+
+def program(code="", files=None):
+    files = {"initial_program.py": f"x = 2\n{code}"} if files is None else files
+    content = {"files": [{"path": path, "content": text} for path, text in files.items()]}
+    return pb.AlphaEvolveProgram(name="programs/7", content=content, lock_token="the-lock")
+
+
+def evaluate(task, code="", *, files=None, evaluator=None, **limits):
+    limits = Limits(**{"timeout": 60, "screen": False} | limits)
+    with LocalEvaluator(Task.load(task, evaluator=evaluator), limits) as local:
+        return asyncio.run(local.evaluate(program(code, files)))
+
+
+def scores(*args, **kwargs):
+    evaluation = evaluate(*args, **kwargs)
+    assert not failure_of(evaluation), insights_of(evaluation)
+    return scores_of(evaluation)
+
+
+def write(folder, files):
+    for path, text in files.items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_text(text)
+    return folder
