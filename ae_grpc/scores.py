@@ -77,3 +77,8 @@ def negate_minimized(scores: Mapping[str, float], scoring: pb.Scoring) -> dict[s
     """Turns scores as measured into scores as upstream holds them, and back."""
     minimized = {metric.name for metric in scoring.metrics if metric.minimize}
     return {name: 0.0 - score if name in minimized else score for name, score in scores.items()}
+
+
+def covers(scores: Mapping[str, float], others: Mapping[str, float]) -> bool:
+    """Whether `scores` are at least as high as `others` on every metric that both have."""
+    return all(scores[metric] >= score for metric, score in others.items() if metric in scores)

@@ -1,6 +1,7 @@
 """The files in a proxy's state folder that its clients read too."""
 
 import os
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,7 +26,7 @@ class StateFolder:
 
     @property
     def address_file(self) -> Path:
-        """Holds the gRPC address from the moment that the proxy takes calls."""
+        """Once the proxy takes calls, holds its gRPC address, and on a second line its HTTP."""
         return self.path / "address"
 
     @property
@@ -51,3 +52,13 @@ class StateFolder:
                 return False
         except filelock.Timeout:
             return True
+
+
+def write_private(path: Path, line: str) -> None:
+    """Replaces a file in one step, readable by its owner alone."""
+    descriptor, draft = tempfile.mkstemp(dir=path.parent)
+    with os.fdopen(descriptor, "w", encoding="utf-8") as file:
+        file.write(f"{line}\n")
+        file.flush()
+        os.fsync(file.fileno())
+    Path(draft).replace(path)

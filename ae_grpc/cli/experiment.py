@@ -7,6 +7,7 @@ import typer
 
 from ae_grpc import v1alpha as pb
 from ae_grpc.cli.evaluating import Evaluating
+from ae_grpc.cli.generating import Generating
 from ae_grpc.cli.groups import with_groups
 from ae_grpc.cli.invocation import ExperimentArgument, Invocation
 from ae_grpc.cli.output import as_json, table
@@ -71,6 +72,7 @@ def run(
     experiment: ExperimentArgument,
     evaluating: Evaluating,
     serving: Serving,
+    generating: Generating,
     task_dir: Annotated[
         Path | None,
         typer.Option(help="The task's other files. Default: the evaluator's folder, or this one."),
@@ -78,12 +80,13 @@ def run(
 ) -> None:
     """Evaluate an experiment's candidates on this machine, beside any other workers."""
     invocation = Invocation.of(context)
+    invocation.generating = generating if generating.given else None
 
     async def command(client: AsyncClient) -> None:
         name = await find_experiment(client, experiment)
         task = await task_of(client, name, task_dir, evaluating.evaluator)
         with serving.evaluator(task, evaluating.limits) as evaluator:
-            await check_fit(task, evaluator)
+            await check_fit(client, name, evaluator, invocation.output.notice)
             await serving.attend(client, name, task, evaluator, invocation.output)
 
     invocation.with_client(command)

@@ -11,9 +11,11 @@ from typing import Annotated, Self
 
 import typer
 
+from ae_grpc.cli.generating import Generating
 from ae_grpc.cli.output import Output
 from ae_grpc.client.aio import AsyncClient
 from ae_grpc.client.connecting import Target
+from ae_grpc.client.endpoint import Endpoint
 from ae_grpc.errors import Error
 from ae_grpc.worker.loop import StalledError
 
@@ -50,6 +52,7 @@ class Invocation:
     location: str | None
     engine: str | None
     local: bool
+    generating: Generating | None = None  # For a command that minds what writes candidates.
 
     @classmethod
     def of(cls, context: typer.Context) -> Self:
@@ -61,13 +64,24 @@ class Invocation:
         return Output(json=self.json)
 
     def target(self) -> Target:
-        return Target.choose(
+        target = Target.choose(
             self.proxy,
             project=self.project,
             location=self.location,
             engine=self.engine,
             local=self.local,
+            generation=self.generating.generation if self.generating else None,
         )
+        if (
+            self.generating
+            and self.generating.given
+            and (target.engine or isinstance(target.proxy, Endpoint))
+        ):
+            raise Error(
+                "--model-url, --model and --random-seed are for the private local engine.",
+                remedy="Add --local, or give them to the shared ae-proxy.",
+            )
+        return target
 
     @contextlib.contextmanager
     def reporting_errors(self) -> Iterator[None]:

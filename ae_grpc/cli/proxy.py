@@ -1,6 +1,9 @@
 """`ae proxy`."""
 
+import os
+import shlex
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,10 +14,12 @@ from ae_grpc.cli.invocation import Invocation
 from ae_grpc.cli.output import as_json, table, text
 from ae_grpc.client.aio import AsyncClient
 from ae_grpc.client.private import PrivateProxy
+from ae_grpc.client.rest_credentials import write_credentials
 from ae_grpc.errors import ApiError, Error
 from ae_grpc.names import ExperimentName, ProgramName
 from ae_grpc.results.naming import nickname
 from ae_grpc.results.undelivered import submission_as_json, undelivered
+from ae_grpc.state_folder import StateFolder
 
 app = typer.Typer(help="Inspect and repair the proxy.", no_args_is_help=True)
 
@@ -97,6 +102,29 @@ def stop(context: typer.Context) -> None:
         stopped = proxy.stop()
         said = "has stopped" if stopped else "was not running"
         invocation.output.result({"stopped": stopped}, f"The private proxy {said}.")
+
+
+@app.command()
+def credentials(
+    context: typer.Context,
+    file: Annotated[Path, typer.Argument(help="The file to write.")],
+    state: Annotated[
+        Path | None, typer.Option(help="The proxy's state folder, unless AE_PROXY_TOKEN is set.")
+    ] = None,
+) -> None:
+    """Write a file with which Google's own clients can call a proxy's REST API."""
+    invocation = Invocation.of(context)
+    with invocation.reporting_errors():
+        token = StateFolder(state).read_token() if state else os.environ.get("AE_PROXY_TOKEN", "")
+        if not token.strip():
+            raise Error(
+                "There is no token to write.", remedy="Set AE_PROXY_TOKEN, or give --state."
+            )
+        write_credentials(file, token.strip())
+    path = str(file.absolute())
+    invocation.output.result(
+        {"file": path}, f"export GOOGLE_APPLICATION_CREDENTIALS={shlex.quote(path)}"
+    )
 
 
 def _whose(program: str) -> tuple[str, str]:

@@ -1,10 +1,12 @@
 """`ae run` and `ae demo`."""
 
+import os
 from typing import Annotated
 
 import typer
 
 from ae_grpc.cli.evaluating import Evaluating, Ranking, TaskArgument
+from ae_grpc.cli.generating import Generating
 from ae_grpc.cli.invocation import Invocation
 from ae_grpc.cli.serving import Serving
 from ae_grpc.client.aio import AsyncClient
@@ -20,6 +22,7 @@ def run(
     evaluating: Evaluating,
     ranking: Ranking,
     serving: Serving,
+    generating: Generating,
     local: Annotated[bool, typer.Option("--local", help="Use the private local engine.")] = False,
     max_programs: Annotated[
         int | None,
@@ -44,6 +47,7 @@ def run(
         raise typer.BadParameter("--new and --join contradict each other.")
     invocation = Invocation.of(context)
     invocation.local |= local
+    invocation.generating = generating
     output = invocation.output
     with invocation.reporting_errors():
         task = Task.load(
@@ -79,6 +83,8 @@ def demo(context: typer.Context) -> None:
         "Packing 26 circles into a unit square, for the largest sum of radii.\n"
         "No language model is involved: the local engine changes constants and small expressions."
     )
+    for name in ("AE_MODEL_URL", "AE_MODEL"):
+        os.environ.pop(name, None)
     # Its candidates are our own code with other numbers, so it runs where there is no sandbox.
     evaluating = Evaluating(timeout=5, no_sandbox=True)
     run(
@@ -87,6 +93,7 @@ def demo(context: typer.Context) -> None:
         evaluating,
         Ranking(),
         Serving(),
+        Generating(),
         local=True,
         new=True,
         max_programs=500,

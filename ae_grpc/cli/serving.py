@@ -96,6 +96,8 @@ def _report(output: Output, standing: Standing, tally: Tally) -> None:
         "experiment": experiment.name,
         "nickname": nickname(experiment.name),
         "state": state,
+        "generator": experiment.generator,
+        "failure_reason": experiment.failure_reason,
         "metric": standing.metric,
         "total_evaluated": summary.evaluated_count,
         "total_failed": summary.failed_count,
@@ -118,6 +120,7 @@ def _report(output: Output, standing: Standing, tally: Tally) -> None:
     if undelivered := summary.pending_count + summary.rejected_count:
         output.notice(f"{undelivered} results did not reach upstream. See `ae proxy status`.")
     if experiment.state == ExperimentState.FAILED:
+        output.notice(f"The experiment has failed. {experiment.failure_reason}".strip())
         raise typer.Exit(Status.FAILED)
     if summary.evaluated_count < tally.budget:
         output.notice(

@@ -2,6 +2,6 @@
 
 import sys
 
-from ae_grpc.cli import main
+from ae_grpc.cli.app import main
 
 main(sys.argv[1:] or ["demo"])

@@ -10,6 +10,7 @@ from ae_grpc.client.blocking import Client
 from ae_grpc.client.endpoint import Endpoint
 from ae_grpc.client.private import PrivateProxy
 from ae_grpc.errors import Error
+from ae_grpc.generation import Generation
 
 _BOOLEANS = {"": None, "1": True, "true": True, "0": False, "false": False}
 
@@ -25,6 +26,7 @@ class ConnectOptions(TypedDict, total=False):
         location: `global`, `us` or `eu` (AE_LOCATION).
         engine: The ID of the project's engine (AE_ENGINE).
         local: Use the private local engine, whatever else is set.
+        generation: The private local engine's model and seed (AE_MODEL_URL, AE_MODEL).
     """
 
     token: str | None
@@ -34,6 +36,7 @@ class ConnectOptions(TypedDict, total=False):
     location: str | None
     engine: str | None
     local: bool
+    generation: Generation | None
 
 
 @dataclass(frozen=True)
@@ -46,22 +49,24 @@ class Target:
     @classmethod
     def choose(cls, address: str | None = None, **options: Unpack[ConnectOptions]) -> Self:
         """Decides without starting or calling anything."""
-        if options.get("local"):
-            return cls(PrivateProxy("local"), "")
         env, engine = os.environ, ""
+        shared = address or env.get("AE_PROXY")
+        if options.get("local") or not (shared or options.get("project") or env.get("AE_PROJECT")):
+            # Only an explicit None leaves the settings of a running proxy as they are.
+            generation = options["generation"] if "generation" in options else Generation.choose()
+            return cls(PrivateProxy("local", generation), "")
         if project := options.get("project") or env.get("AE_PROJECT"):
             engine = names.EngineName.of(
                 project,
                 options.get("location") or env.get("AE_LOCATION") or names.DEFAULT_LOCATION,
                 options.get("engine") or env.get("AE_ENGINE") or names.DEFAULT_ENGINE,
             )
-        if not (address := address or env.get("AE_PROXY")):
-            upstream = env.get("AE_GOOGLE_URL") or "google" if project else "local"
-            return cls(PrivateProxy(upstream), engine)
+        if not shared:
+            return cls(PrivateProxy(env.get("AE_GOOGLE_URL") or "google"), engine)
         token = options.get("token") or env.get("AE_PROXY_TOKEN", "")
         ca_file = options.get("ca_file") or env.get("AE_PROXY_CA_FILE")
         tls = _tls_setting() if options.get("tls") is None else options["tls"]
-        return cls(Endpoint(address.strip(), token.strip(), ca_file, tls), engine)
+        return cls(Endpoint(shared.strip(), token.strip(), ca_file, tls), engine)
 
     def endpoint(self) -> Endpoint:
         """Returns where to call, after starting the private proxy if need be."""

@@ -3,10 +3,7 @@
 import dataclasses
 import hashlib
 import os
-import subprocess
-import sys
 import tempfile
-import threading
 import time
 from pathlib import Path
 from urllib.parse import quote
@@ -15,19 +12,24 @@ import filelock
 
 from ae_grpc.client.blocking import Client
 from ae_grpc.client.endpoint import Endpoint
+from ae_grpc.client.spawning import PATIENCE_SECONDS, POLL_SECONDS, spawn_proxy
 from ae_grpc.errors import Error, FailedPreconditionError, UnavailableError
+from ae_grpc.generation import Generation
 from ae_grpc.state_folder import StateFolder, private_home
 from ae_grpc.version import __version__
 
-_PATIENCE_SECONDS = 60
-_POLL_SECONDS = 0.01
 _MAX_SOCKET_PATH = 100  # `sun_path` holds 104 bytes on macOS and 108 on Linux.
 
 
 class PrivateProxy:
     """The handle on one upstream's private proxy, which may or may not be running."""
 
-    def __init__(self, upstream: str) -> None:
+    def __init__(self, upstream: str, generation: Generation | None = None) -> None:
+        """Without `generation`, a proxy that is running will do whatever its model settings."""
+        self._particular = generation is not None
+        self._generation = generation or (
+            Generation.choose() if upstream == "local" else Generation()
+        )
         self._upstream = upstream
         name = upstream if upstream.isalpha() else f"url-{_digest(upstream)}"
         self.folder = StateFolder(private_home() / name)
@@ -60,25 +62,26 @@ class PrivateProxy:
 
     def _is_serving(self) -> bool:
         """Says whether the proxy takes calls, after waiting out a start or a drain."""
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + PATIENCE_SECONDS
         while self.folder.is_in_use():
             if self.folder.address_file.exists():
                 return True
             if time.monotonic() > deadline:
                 raise Error(f"The private proxy is stuck. See {self.folder.log_file}.")
-            time.sleep(_POLL_SECONDS)
+            time.sleep(POLL_SECONDS)
         return False
 
     def _retire_if_different(self) -> bool:
         try:
             with Client(self._endpoint()) as client:
-                if client.get_proxy_status().private_identity == self._identity():
+                theirs, ours = client.get_proxy_status().private_identity, self._identity()
+                if theirs.startswith(ours if self._particular else ours.partition(":")[0]):
                     return False
                 client.stop_proxy(only_if_idle=True)
         except FailedPreconditionError:
             raise Error(
-                "The private proxy is busy, and was started with another version of ae-grpc or "
-                "other credentials.",
+                "The private proxy is busy, and was started with another version of ae-grpc, or "
+                "other credentials or model settings.",
                 remedy="Let its work finish, or stop it with `ae proxy stop`.",
             ) from None
         except UnavailableError:
@@ -86,25 +89,10 @@ class PrivateProxy:
         return not self._is_serving()
 
     def _start(self) -> None:
-        self.folder.address_file.unlink(missing_ok=True)
-        command = [sys.executable, "-P", "-m", "ae_proxy", "--private", self._identity()]
-        command += ["--upstream", self._upstream, "--state", str(self.folder.path)]
-        command += ["--listen", self._address()]
-        # A shared proxy's settings, which may be in the environment, are not for this one.
-        env = {name: text for name, text in os.environ.items() if not name.startswith("AE_PROXY")}
-        with self.folder.log_file.open("wb") as log:
-            process = subprocess.Popen(
-                command, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log,
-                start_new_session=True,
-            )  # fmt: skip
-        threading.Thread(target=process.wait, daemon=True).start()  # Leaves no zombie.
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        while not self.folder.address_file.exists():
-            if process.returncode is not None or time.monotonic() > deadline:
-                process.kill()
-                said = self.folder.log_file.read_text(encoding="utf-8", errors="replace")
-                raise Error(f"The private proxy did not start. {said[-2000:].strip()}")
-            time.sleep(_POLL_SECONDS)
+        flags = ["--private", self._identity(), "--upstream", self._upstream]
+        spawn_proxy(
+            self.folder, self._generation, *flags, "--listen", self._address(), detached=True
+        )
 
     def _endpoint(self) -> Endpoint:
         return Endpoint(self._address(), self.folder.read_token())
@@ -122,7 +110,7 @@ class PrivateProxy:
 
     def _identity(self) -> str:
         if self._upstream == "local":
-            return _digest(__version__)
+            return f"{_digest(__version__)}:{_digest(repr(vars(self._generation)))}"
         gcloud = Path(os.environ.get("CLOUDSDK_CONFIG") or Path.home() / ".config/gcloud")
         file = Path(
             os.environ.get("GOOGLE_APPLICATION_CREDENTIALS")

@@ -35,7 +35,9 @@ class Finding:
 
 async def check(task: Task, limits: Limits) -> AsyncIterator[Finding]:
     """Yields what it finds as it goes, and stops at an error that makes the rest pointless."""
-    problems = [*_marker_errors(task.seed)] or [*rules.seed_problems(task.seed)]
+    problems = [*_marker_errors(task.seed)] or [
+        *rules.seed_problems(task.seed, task.config.program_language)
+    ]
     for problem in (*problems, *rules.config_problems(task.config)):
         yield Finding(Level.ERROR, problem)
     if problems:

@@ -1,5 +1,6 @@
 """Deciding how a task's other files appear beside each candidate."""
 
+import codecs
 import os
 from collections import Counter
 from collections.abc import Collection
@@ -43,8 +44,11 @@ def layout_of(task: Task, inventory: Inventory, granted: Collection[Path]) -> La
         if top := next((each for each in (*reversed(path.parents), path) if each in whole), None):
             layout.links[str(top)] = str(root / top)
         elif path in own or size <= min(room, MAX_SOURCE_BYTES):
-            layout.copies[str(path)] = (root / path).read_bytes(), (root / path).stat().st_mode
-            room -= len(layout.copies[str(path)][0])
+            content, mode = (root / path).read_bytes(), (root / path).stat().st_mode
+            if (script := content.removeprefix(codecs.BOM_UTF8)).startswith(b"#!"):
+                content, mode = script.replace(b"\r\n", b"\n"), 0o700  # Or it would not start.
+            layout.copies[str(path)] = content, mode
+            room -= len(content)
         else:
             layout.links[str(path)] = _target(root, path)
     return layout

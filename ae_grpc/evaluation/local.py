@@ -75,7 +75,7 @@ class LocalEvaluator:
             reason = outcome.exceeded
         elif outcome.report is not None:
             return read_report(outcome.report, flat=self._plan.entry.form is Form.FUNCTION)
-        elif outcome.status == -signal.SIGXFSZ:
+        elif outcome.status in (-signal.SIGXFSZ, 128 + signal.SIGXFSZ):  # The second is a shell's.
             reason = f"file size: it wrote a file of more than {self._plan.file_mb} MiB"
         elif outcome.status < 0:
             reason = f"crash: killed by a signal ({signal.strsignal(-outcome.status)})"

@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import os
 import pickle
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -27,6 +29,7 @@ class Slot:
         self._socket.setblocking(False)
         self._unsent = framed(plan)
         own = {"HOME": str(self._root / "home"), "TMPDIR": str(self._root / "tmp")}
+        own["JAVA_TOOL_OPTIONS"] = f"-Duser.home='{own['HOME']}' -Djava.io.tmpdir='{own['TMPDIR']}'"
         with theirs:
             # With no preexec_fn this is a vfork, which is safe beside gRPC's threads. In a session
             # of its own, the keeper outlives whatever kills the worker, and cleans up.
@@ -59,7 +62,8 @@ class Slot:
         """Returns once every process of the evaluation is dead."""
         with self._socket, contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)  # Even if a fork of ours holds a copy.
-        self._process.terminate()  # It heeds this only while it is still starting.
+        if self._process.returncode is None:  # It heeds this only while it is still starting.
+            os.killpg(self._process.pid, signal.SIGTERM)
         self._process.wait()
         shutil.rmtree(self._root, ignore_errors=True)  # In case the keeper could not.
 

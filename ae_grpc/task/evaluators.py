@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from ae_grpc.errors import TaskError
+from ae_grpc.task import settings
 from ae_grpc.task.entry import Entry, Form
 from ae_grpc.task.files import MAX_SOURCE_BYTES, named
 
@@ -41,10 +42,13 @@ def find_evaluator(task: Path, given: str) -> Entry:
 
 
 def folder_of(given: str) -> Path:
-    """Returns the task that goes with an evaluator alone: its file's folder, or else this one."""
+    """Returns the task that goes with an evaluator alone: the nearest one, or else this folder."""
     match = _FUNCTION.fullmatch(given)
     file = _file(Path.cwd(), match["place"] if match else given)
-    return file.absolute().parent if file else Path.cwd()
+    if not file:
+        return Path.cwd()
+    folders = file.absolute().parents
+    return next((each for each in folders if (each / settings.NAME).exists()), folders[0])
 
 
 def command_path() -> str:
@@ -95,6 +99,10 @@ def _from_command(task: Path, given: str) -> Entry | None:
     if not words or not (shutil.which(words[0], path=command_path()) or _file(task, words[0])):
         return None
     files = {word: file for word in words if (file := _file(task, word))}
+    if words[0] in files and (task / files[words[0]]).parents[1:2]:
+        interpreter = task / files[words[0]]
+        if (interpreter.parents[1] / "pyvenv.cfg").exists():  # It works only where it is.
+            files[words[0]] = interpreter
     command = [str(files.get(word, word)) for word in words]
     if words[0] in files and "/" not in command[0]:
         command[0] = f"./{command[0]}"

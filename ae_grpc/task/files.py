@@ -10,12 +10,14 @@ MAX_SOURCE_BYTES = 1 << 20
 
 _MAX_CREDENTIAL_BYTES = 16 << 10
 _PRIVATE_NAME = re.compile(
-    r"\..*|.*\.(?:env|pem|key|p12|pfx|jks|keystore|kdbx|tfstate)|id_(?:rsa|dsa|ecdsa|ed25519)"
+    r"\..*|__pycache__|.*\.(?:env|pem|key|p12|pfx|jks|keystore|kdbx|tfstate)|id_(?:rsa|dsa|ecdsa|ed25519)"
     r"|(?:credentials|secrets?|token|kubeconfig)(?:\.(?:json|toml|ya?ml|ini|cfg|txt))?",
     re.IGNORECASE,
 )
 _PRIVATE_TEXT = re.compile(rb'PRIVATE KEY-----|"(?:refresh_token|client_secret)"\s*:\s*"')
-_KEY_SUFFIXES = ("", ".json")
+_KEY_SUFFIXES = ("", ".json", ".txt", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".crt")
+# Files that mark a virtualenv, a proxy's state, and a build made from the seed.
+_MARKS = ("pyvenv.cfg", "proxy.db", "CACHEDIR.TAG", "CMakeCache.txt")
 
 
 @dataclass
@@ -25,7 +27,7 @@ class Inventory:
     Attributes:
         files: The regular files, and their sizes.
         links: Symbolic links, and installed packages, which are not looked into.
-        private: Dotfiles, credentials, virtualenvs, and a proxy's state.
+        private: Dotfiles, credentials, virtualenvs, builds, and a proxy's state.
     """
 
     files: dict[Path, int] = field(default_factory=dict)
@@ -45,7 +47,7 @@ def take_inventory(root: Path) -> Inventory:
                 inventory.links.append(path)
             elif entry.is_file():
                 inventory.files[path] = entry.stat().st_size
-            elif entry.is_dir() and entry.name != "__pycache__":
+            elif entry.is_dir():
                 unread.append(entry)
     inventory.files = dict(sorted(inventory.files.items()))
     return inventory
@@ -56,7 +58,7 @@ def is_private(path: Path) -> bool:
     if _PRIVATE_NAME.fullmatch(path.name) or not os.access(path, os.R_OK):
         return True
     if path.is_dir():
-        return any(os.access(path / each, os.F_OK) for each in ("pyvenv.cfg", "proxy.db"))
+        return any(os.access(path / each, os.F_OK) for each in _MARKS)
     return (
         path.suffix.lower() in _KEY_SUFFIXES
         and path.is_file()

@@ -62,6 +62,8 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """Upstream's lock on the candidate ran out, so the result waits until it is offered again."""
     ERROR_REASON_SUPERSEDED: _ErrorReason.ValueType  # 19
     """The candidate already has another result."""
+    ERROR_REASON_NO_MODEL_ENDPOINT: _ErrorReason.ValueType  # 20
+    """The experiment's candidates come from a model, and the local engine now has no endpoint."""
 
 class ErrorReason(_ErrorReason, metaclass=_ErrorReasonEnumTypeWrapper):
     """Why a call failed, so that no caller has to match on an error's text.
@@ -111,4 +113,6 @@ ERROR_REASON_LOCK_EXPIRED: ErrorReason.ValueType  # 18
 """Upstream's lock on the candidate ran out, so the result waits until it is offered again."""
 ERROR_REASON_SUPERSEDED: ErrorReason.ValueType  # 19
 """The candidate already has another result."""
+ERROR_REASON_NO_MODEL_ENDPOINT: ErrorReason.ValueType  # 20
+"""The experiment's candidates come from a model, and the local engine now has no endpoint."""
 Global___ErrorReason: _TypeAlias = ErrorReason  # noqa: Y015

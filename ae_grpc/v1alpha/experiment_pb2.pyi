@@ -68,12 +68,20 @@ class AlphaEvolveExperiment(_message.Message):
     STATE_FIELD_NUMBER: _builtins.int
     STATS_FIELD_NUMBER: _builtins.int
     INITIAL_ALPHA_EVOLVE_PROGRAM_FIELD_NUMBER: _builtins.int
+    GENERATOR_FIELD_NUMBER: _builtins.int
+    FAILURE_REASON_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The resource name, which the service chooses."""
     state: Global___AlphaEvolveExperiment.State.ValueType
     """The current state. None is final but FAILED."""
     initial_alpha_evolve_program: _builtins.str
     """The seed, once it has been created."""
+    generator: _builtins.str
+    """What writes the candidates on the local engine: `built-in`, or the models' names. Google has no
+    such field.
+    """
+    failure_reason: _builtins.str
+    """Why the local engine made the experiment FAILED. Google has no such field."""
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp:
         """When the experiment was created."""
@@ -95,10 +103,12 @@ class AlphaEvolveExperiment(_message.Message):
         state: Global___AlphaEvolveExperiment.State.ValueType = ...,
         stats: Global___AlphaEvolveExperimentStats | None = ...,
         initial_alpha_evolve_program: _builtins.str = ...,
+        generator: _builtins.str = ...,
+        failure_reason: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "create_time", b"create_time", "stats", b"stats"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "create_time", b"create_time", "initial_alpha_evolve_program", b"initial_alpha_evolve_program", "name", b"name", "state", b"state", "stats", b"stats"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "create_time", b"create_time", "failure_reason", b"failure_reason", "generator", b"generator", "initial_alpha_evolve_program", b"initial_alpha_evolve_program", "name", b"name", "state", b"state", "stats", b"stats"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

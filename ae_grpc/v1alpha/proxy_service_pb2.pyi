@@ -1135,7 +1135,7 @@ class ProxyStatus(_message.Message):
     pid: _builtins.int
     """The process's ID."""
     private_identity: _builtins.str
-    """For a private proxy, a digest of the version and credentials that it was started with."""
+    """For a private proxy, digests of the version, credentials and model settings that it has."""
     cached_source_bytes: _builtins.int
     """The size of the source code in the cache."""
     def __init__(

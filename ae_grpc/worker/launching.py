@@ -9,6 +9,7 @@ from ae_grpc import v1alpha as pb
 from ae_grpc.client.aio import AsyncClient
 from ae_grpc.errors import Error, NotFoundError, TaskError
 from ae_grpc.evaluation.evaluator import Evaluator, evaluate_seed
+from ae_grpc.names import EngineName
 from ae_grpc.results.naming import nickname
 from ae_grpc.scores import scores_of
 from ae_grpc.states import ENDED, ExperimentState
@@ -71,7 +72,12 @@ class Launcher:
 
     async def _launch(self, persist: Persistence, last: pb.Launch, *, local: bool) -> str:
         task = self.task
-        for problem in (*rules.config_problems(task.config), *rules.seed_problems(task.seed)):
+        problems = [*rules.config_problems(task.config)]
+        problems += rules.seed_problems(task.seed, task.config.program_language)
+        if not local:  # The local engine knows whether it has an endpoint with other models.
+            location = EngineName(self.client.engine).location
+            problems += rules.model_name_problems(task.config.generation_settings, location)
+        for problem in problems:
             if local:
                 raise TaskError(problem)
             self.notify(f"Google may refuse this: {problem}")
@@ -92,7 +98,9 @@ class Launcher:
                 task_version=self._version,
             )
         )
-        self.notify(f"Launched {nickname(launch.experiment)}.")
+        generator = (await persist(lambda: self.client.get_experiment(launch.experiment))).generator
+        using = f", with the generator {generator}" if generator else ""
+        self.notify(f"Launched {nickname(launch.experiment)}{using}.")
         return launch.experiment
 
     async def _last_launch(self) -> pb.Launch:

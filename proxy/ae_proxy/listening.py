@@ -1,7 +1,6 @@
 """Where the proxy listens, and who may call."""
 
 import hmac
-import os
 import secrets
 import ssl
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ import grpc
 
 from ae_grpc.addresses import is_local
 from ae_grpc.errors import Error
-from ae_grpc.state_folder import StateFolder
+from ae_grpc.state_folder import StateFolder, write_private
 
 
 @dataclass(frozen=True)
@@ -82,14 +81,3 @@ def token_for(folder: StateFolder, given: str) -> str:
     if not (token and token.isascii() and token.isprintable()):
         raise Error("The token must be printable ASCII characters, and at least one.")
     return token
-
-
-def write_private(path: Path, line: str) -> None:
-    """Replaces a file in one step, readable by its owner alone."""
-    draft = path.with_suffix(".new")
-    draft.touch(mode=0o600)
-    with draft.open("w", encoding="utf-8") as file:
-        file.write(f"{line}\n")
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)

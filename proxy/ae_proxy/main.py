@@ -1,6 +1,7 @@
 """The `ae-proxy` command."""
 
 import asyncio
+import dataclasses
 import logging
 import os
 import signal
@@ -10,6 +11,8 @@ from typing import Annotated, Literal
 
 import typer
 
+from ae_grpc.cli.generating import Generating
+from ae_grpc.cli.groups import with_groups
 from ae_grpc.errors import Error
 from ae_proxy.listening import Transport
 from ae_proxy.monitoring import logs
@@ -27,17 +30,21 @@ app = typer.Typer(
 
 
 @app.command()
+@with_groups
 def command(
     state: Annotated[
         Path, typer.Option(help="The folder for the cache, the outbox and the token.")
     ],
+    generating: Generating,
     upstream: Annotated[
         str, typer.Option(help="`local`, `google`, or the URL of a server with Google's REST API.")
     ] = "local",
     listen: Annotated[
         str, typer.Option(help="HOST:PORT or unix:PATH, for gRPC.")
     ] = "127.0.0.1:50051",
-    http: Annotated[str, typer.Option(help="HOST:PORT, for /livez, /readyz and /metrics.")] = "",
+    http: Annotated[
+        str, typer.Option(help="HOST:PORT, for Google's REST API, health and metrics.")
+    ] = "",
     tls_cert: Annotated[
         Path | None,
         typer.Option(help="The certificate chain, as PEM.", exists=True, dir_okay=False),
@@ -98,6 +105,8 @@ def command(
         private_identity=private,
     )
     try:
+        if upstream == "local" or generating.given:
+            options = dataclasses.replace(options, generation=generating.generation)
         asyncio.run(_run(options))
     except (Error, OSError) as error:
         sys.exit(f"ae-proxy: {error}")

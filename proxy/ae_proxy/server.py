@@ -1,9 +1,10 @@
 """A running proxy: its state folder, upstream and gRPC server, opened and closed in order."""
 
 import contextlib
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import filelock
 import grpc
@@ -12,19 +13,17 @@ from grpc_health.v1 import health, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from ae_grpc.errors import Error
+from ae_grpc.generation import Generation
 from ae_grpc.rpcs import MAX_MESSAGE_BYTES, SERVICES
-from ae_grpc.state_folder import StateFolder
-from ae_grpc.v1alpha import (
-    alpha_evolve_service_pb2_grpc,
-    engine_service_pb2_grpc,
-    proxy_service_pb2_grpc,
-    session_service_pb2_grpc,
-)
+from ae_grpc.state_folder import StateFolder, write_private
+from ae_grpc.v1alpha.alpha_evolve_service_pb2_grpc import add_AlphaEvolveServiceServicer_to_server
+from ae_grpc.v1alpha.engine_service_pb2_grpc import add_EngineServiceServicer_to_server
+from ae_grpc.v1alpha.proxy_service_pb2_grpc import add_ProxyServiceServicer_to_server
+from ae_grpc.v1alpha.session_service_pb2_grpc import add_SessionServiceServicer_to_server
 from ae_proxy.engine.local import LocalEngine
 from ae_proxy.lifetime import Lifetime
-from ae_proxy.listening import Transport, token_for, write_private
+from ae_proxy.listening import Transport, token_for
 from ae_proxy.monitoring.health import Health
-from ae_proxy.monitoring.metrics import Metrics
 from ae_proxy.proxy import Proxy
 from ae_proxy.services.alpha_evolve import AlphaEvolveService
 from ae_proxy.services.gate import Gate
@@ -58,6 +57,7 @@ class Options:
     token: str = field(default="", repr=False)
     transport: Transport = field(default_factory=Transport)
     settings: Settings = field(default_factory=Settings)
+    generation: Generation = field(default_factory=Generation)
     upstream_timeout: float = 60
     private_identity: str = ""
 
@@ -92,20 +92,23 @@ async def serve(options: Options, upstream: Upstream | None = None) -> AsyncIter
         status = Health(runtime.db)
         gate = Gate(token, proxy.projects, lifetime, runtime.metrics)
         server = grpc.aio.server(interceptors=[gate], options=_GRPC_OPTIONS)
-        _add_services(server, proxy, lifetime, status)
+        servicers = _add_services(server, proxy, lifetime, status)
         address, http = options.transport.bind(server, options.listen), ""
         await server.start()
         try:
             if options.http:
+                from ae_proxy.rest.listener import Listener  # Slow to import, and often not needed.
+
+                listener = Listener(gate, servicers, status, runtime.metrics)
                 http = await stack.enter_async_context(
-                    _serve_http(options, token, status, runtime.metrics)
+                    listener.serving(options.http, options.transport)
                 )
             proxy.start()
             await status.refresh()
             runtime.repeat(status.refresh, interval=1)
             if options.private_identity:
                 runtime.repeat(lifetime.stop_if_unused, interval=5)
-            write_private(folder.address_file, address)
+            write_private(folder.address_file, f"{address}\n{http}".strip())
             yield Server(address, http, token, lifetime)
         finally:
             lifetime.stop()
@@ -131,7 +134,9 @@ def _owning(folder: StateFolder) -> Iterator[None]:
 
 def _open_upstream(options: Options) -> Upstream:
     if options.upstream == "local":
-        return LocalEngine(options.state / "engine.db")
+        return LocalEngine(options.state / "engine.db", options.generation)
+    if options.generation.model_url:
+        raise Error("--model-url is for the local engine, and Google has its own models.")
     # These take a quarter of a second to import, which a local run need not wait for.
     from ae_proxy.upstream.credentials import Authorizer
     from ae_proxy.upstream.google import GoogleUpstream
@@ -140,24 +145,19 @@ def _open_upstream(options: Options) -> Upstream:
     return GoogleUpstream(url, Authorizer(), options.upstream_timeout)
 
 
-def _serve_http(
-    options: Options, token: str, status: Health, metrics: Metrics
-) -> contextlib.AbstractAsyncContextManager[str]:
-    from ae_proxy.rest.listener import serve_http  # Slow to import, like the above.
-
-    return serve_http(options.http, options.transport, token, status, metrics)
-
-
 def _add_services(
     server: grpc.aio.Server, proxy: Proxy, lifetime: Lifetime, status: Health
-) -> None:
-    alpha_evolve_service_pb2_grpc.add_AlphaEvolveServiceServicer_to_server(
-        AlphaEvolveService(proxy), server
-    )
-    session_service_pb2_grpc.add_SessionServiceServicer_to_server(SessionService(proxy), server)
-    engine_service_pb2_grpc.add_EngineServiceServicer_to_server(EngineService(proxy), server)
-    proxy_service_pb2_grpc.add_ProxyServiceServicer_to_server(ProxyService(proxy, lifetime), server)
-    add_OperationsServicer_to_server(OperationsService(proxy), server)
+) -> list[object]:
+    servicers: dict[Callable[[Any, Any], None], object] = {
+        add_AlphaEvolveServiceServicer_to_server: AlphaEvolveService(proxy),
+        add_SessionServiceServicer_to_server: SessionService(proxy),
+        add_EngineServiceServicer_to_server: EngineService(proxy),
+        add_ProxyServiceServicer_to_server: ProxyService(proxy, lifetime),
+        add_OperationsServicer_to_server: OperationsService(proxy),
+    }
+    for add, servicer in servicers.items():
+        add(servicer, server)
     health_pb2_grpc.add_HealthServicer_to_server(status.servicer, server)
     names = [*(each.full_name for each in SERVICES), health.SERVICE_NAME, reflection.SERVICE_NAME]
     reflection.enable_server_reflection(names, server)
+    return list(servicers.values())

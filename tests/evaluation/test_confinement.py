@@ -67,6 +67,8 @@ def test_the_task_itself_is_read_only_and_the_workspace_is_not(task):
         ("data/.netrc", ""),
         ("data/server.pem", ""),
         ("data/project-1234.json", '{"refresh_token": "1"}'),
+        ("data/k.txt", "-----BEGIN PRIVATE KEY-----"),
+        ("__pycache__/initial_program.pyc", ""),
         ("state/proxy.db", ""),
     ],
 )

@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+import venv
 
 import pytest
 
@@ -170,3 +171,35 @@ def test_the_cpp_example_is_compiled_and_scored_on_two_metrics(ae):
     assert [e["metric"] for e in best["evaluation"]["scores"]["scores"]] == ["comparisons", "moves"]
     assert 0 < run["best_score"] <= run["seed_score"]
     assert run["total_evaluated"] == 5
+
+
+def test_a_script_saved_on_windows_runs_and_its_build_is_out_of_date(task):
+    script = "#!/bin/sh\n[ initial_program.py -nt built ] && echo '{\"score\": 1}' > $2\n"
+    write(task, {"built": ""})
+    (task / "run.sh").write_text(script, encoding="utf-8-sig", newline="\r\n")
+    assert scores(task, evaluator="run.sh") == {"score": 1}
+
+
+def test_a_command_can_use_the_tasks_own_virtualenv(task):
+    venv.create(task / ".venv", symlinks=True)
+    write(next(task.glob(".venv/lib/*/site-packages")), {"only_here.py": "x = 9"})
+    command = ".venv/bin/python evaluator.py"
+    assert scores(task, "from only_here import x", evaluator=command) == {"score": 9}
+
+
+def test_what_the_evaluator_arranges_before_an_import_holds(task, tmp_path, monkeypatch):
+    library = "import os\nx = int(os.environ.get('X', 0))"
+    monkeypatch.setenv("PYTHONPATH", str(write(tmp_path / "lib", {"library.py": library})))
+    source = """import config, library, sys
+sys.path.insert(0, "src")
+import bisect
+def f(p): return {"score": library.x + bisect.x}"""
+    write(task, {"e.py": source, "config.py": "import os\nos.environ['X'] = '10'"})
+    assert scores(task, files={"src/bisect.py": "x = 2"}, evaluator="e.py:f") == {"score": 12}
+
+
+def test_an_import_that_hangs_meets_the_time_limit(task, tmp_path, monkeypatch):
+    library = write(tmp_path / "lib", {"stuck.py": "import time\ntime.sleep(1000)"})
+    monkeypatch.setenv("PYTHONPATH", str(library))
+    write(task, {"evaluator.py": "import stuck"})
+    assert failure_of(evaluate(task, timeout=0.5)).startswith("timeout")

@@ -10,6 +10,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from ae_grpc import errors, scores_of
 from ae_grpc import v1alpha as pb
+from ae_grpc.generation import Generation
 from ae_proxy.engine.local import LocalEngine
 from ae_proxy.leases.ledger import LEASES, Terms
 from ae_proxy.outbox.intake import SUBMISSIONS, submission_from
@@ -59,7 +60,7 @@ class LeasesAndOutbox(RuleBasedStateMachine):
         self.now = self.engine_now = 1e9
         self.model, self.leases = {}, []
         engine = LocalEngine(
-            Path(self.folder.name, "engine.db"), seed=1, clock=lambda: self.engine_now
+            Path(self.folder.name, "engine.db"), Generation(seed=1), clock=lambda: self.engine_now
         )
         self.upstream = Unreliable(engine)
         self.open()

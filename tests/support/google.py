@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from aiohttp import web
 
 from ae_grpc import v1alpha as pb
+from ae_grpc.generation import Generation
 from ae_grpc.names import ExperimentName
 from ae_grpc.rpcs import METHODS
 from ae_proxy.engine.local import LocalEngine
@@ -52,7 +53,7 @@ class Google:
     async def serving(self):
         self.engine = LocalEngine(
             self._folder / "google.db",
-            seed=1,
+            Generation(seed=1),
             clock=lambda: time.time() + self.skew,
             lock_seconds=self._lock_seconds,
         )

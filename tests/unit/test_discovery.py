@@ -23,6 +23,8 @@ FROM_THE_REFERENCE = {
 }
 # The proxy's own, which never go upstream.
 OF_THE_PROXY = {
+    "ours only: AlphaEvolveExperiment.generator",
+    "ours only: AlphaEvolveExperiment.failureReason",
     "ours only: GetAlphaEvolveExperimentRequest.allowStale",
     "ours only: GetAlphaEvolveProgramRequest.allowStale",
     "ours only: ListAlphaEvolveProgramsRequest.allowStale",

@@ -1,7 +1,5 @@
-"""Properties of the generator, the splitter of joined files, and the listing."""
+"""Properties of the splitter of joined files, the listing and the store."""
 
-import ast
-import random
 import sqlite3
 import tempfile
 from pathlib import Path
@@ -14,36 +12,10 @@ from ae_grpc import errors, make_evaluation
 from ae_grpc import v1alpha as pb
 from ae_grpc.states import ProgramState
 from ae_proxy.cache.joined import split_joined
-from ae_proxy.engine.mutation import mutate
 from ae_proxy.proxy import FORMAT_VERSION
 from ae_proxy.store import catalog, listing
 from ae_proxy.store.database import Database
 from tests.support import live, loop
-
-BEFORE = "limit = 1.5 + 2\n# EVOLVE-BLOCK-START\n"
-BLOCK = """\
-def f(x2, *a):  # 3.5 + 1
-    s = "4.5 - 1"
-    return min(x2 -0.001, 1e-3, 0x10) * -.5 < 7
-"""
-AFTER = "# EVOLVE-BLOCK-END\nprint(2.5 * 3)\n"
-
-
-@given(st.integers(), st.integers(1, 30))
-def test_mutation_changes_only_code_within_blocks_and_keeps_it_valid(seed, generations):
-    rng = random.Random(seed)
-    program = pb.AlphaEvolveProgramContent(
-        files=[{"path": "a.py", "content": BEFORE + BLOCK + AFTER}]
-    )
-    for _ in range(generations):
-        program = mutate(program, rng, boldness=rng.choice([1, 100]))
-    text = program.files[0].content
-    ast.parse(text)
-    assert text.startswith(BEFORE + 'def f(x2, *a):  # 3.5 + 1\n    s = "4.5 - 1"\n')
-    assert text.endswith(AFTER)
-    assert text != BEFORE + BLOCK + AFTER or generations > 1
-    assert "0x10" in text
-
 
 texts = st.lists(st.sampled_from(["x", "", "---", "File: other.py", "Language: c"])).map("\n".join)
 

@@ -73,7 +73,7 @@ def test_a_task_that_cannot_be_read_names_the_cause(task, spoil, message):
 )
 def test_a_marker_error_is_in_googles_words(text, message):
     seed = pb.AlphaEvolveProgramContent(files=[{"path": "a.py", "content": text}])
-    assert message in next(seed_problems(seed))
+    assert message in next(seed_problems(seed, "python"))
 
 
 @given(st.lists(st.sampled_from([START, END, "x = 1\n", "\n", "  /* EVOLVE-BLOCK-END */\r\n"])))

@@ -82,9 +82,10 @@ def _freshen(plan: Plan, job: Job, space: Workspace) -> None:
     if paths := os.environ.get("PYTHONPATH"):
         os.environ["PYTHONPATH"] = os.pathsep.join(map(moved, paths.split(os.pathsep)))
     # A file called `pickle.py` must win over the module that the keeper itself has loaded.
-    files = (*job.files, *plan.layout.copies)
-    for name in {path[:-3] for path in files if path.endswith(".py")} & sys.modules.keys():
-        if name not in sys.builtin_module_names and name != "__main__":
+    stems = {path.rpartition("/")[2][:-3] for path in job.files if path.endswith(".py")}
+    stems |= {path[:-3] for path in plan.layout.copies if path.endswith(".py")}
+    for name in stems & sys.modules.keys():
+        if name in sys.stdlib_module_names and name not in sys.builtin_module_names:
             del sys.modules[name]
     for module in ("numpy.random", "torch"):  # Python's own `random` is seeded anew by a fork.
         if module in sys.modules:

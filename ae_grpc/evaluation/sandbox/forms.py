@@ -62,8 +62,8 @@ def _call(entry: Entry, job: Job, space: Workspace) -> object:
 
         result = asyncio.run(_awaited(result))
     if hasattr(result, "metrics"):
-        return _as_openevolve_reads(result.metrics) | {"insights": getattr(result, "artifacts", {})}
-    return _as_openevolve_reads(result) if by_path and isinstance(result, dict) else result
+        return _with_remarks(result.metrics) | {"insights": getattr(result, "artifacts", {})}
+    return _with_remarks(result) if by_path and isinstance(result, dict) else result
 
 
 def _takes_path(function: Callable[..., object], *, otherwise: bool) -> bool:
@@ -76,13 +76,9 @@ def _takes_path(function: Callable[..., object], *, otherwise: bool) -> bool:
     )
 
 
-def _as_openevolve_reads(metrics: dict[str, Any]) -> dict[str, Any]:
-    """Without a `combined_score`, OpenEvolve ranks by the mean of the numbers."""
-    plain = json.loads(json.dumps(metrics, default=_plain))
-    numbers = [each for each in plain.values() if type(each) in (int, float)]
-    if len(numbers) > 1:
-        plain.setdefault("combined_score", sum(numbers) / len(numbers))
-    return dict(plain)
+def _with_remarks(metrics: dict[str, Any]) -> dict[str, Any]:
+    """OpenEvolve passes over a list among the metrics, so here it becomes an insight."""
+    return {key: str(each) if isinstance(each, list) else each for key, each in metrics.items()}
 
 
 async def _awaited(result: Awaitable[object]) -> object:

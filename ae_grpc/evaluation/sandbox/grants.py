@@ -53,6 +53,10 @@ def _toolchain(plan: Plan) -> Iterator[Path]:
     yield from (Path(each) for each in folders if each.startswith("/"))
     yield from (Path(__file__).parents[2], Path(sys.prefix, "pyvenv.cfg"))
     programs = [*os.get_exec_path(environment), f"{sys.base_prefix}/bin", f"{sys.prefix}/bin"]
+    for file in (each for each in plan.entry.files if each.is_absolute()):
+        if file.parent.name == "bin":  # Such as the Python of another virtualenv.
+            programs += [str(file.parent), str(file.resolve().parent)]
+            yield file.parents[1] / "pyvenv.cfg"
     for folder in (Path(each) for each in programs if each.startswith("/")):
         yield folder
         if folder.name == "bin":

@@ -4,6 +4,8 @@ import ast
 import contextlib
 import importlib
 import os
+import re
+import signal
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,6 +19,8 @@ from ae_grpc.task.entry import Form
 
 # Any other library first gets a trial, in a process that can be thrown away.
 _KNOWN_TO_FORK = sys.stdlib_module_names - {"antigravity", "this"} | {"numpy"}
+_AFFECTS_IMPORTS = re.compile(r"environ|putenv|sys\.path|load_dotenv")
+_TRIAL_SECONDS = 60
 _FOR_THE_CHILD = ("inspect", "json", "traceback", "encodings.utf_8_sig")
 
 
@@ -48,32 +52,35 @@ def _task_paths(plan: Plan) -> list[str]:
 
 
 def _imports(plan: Plan) -> Iterator[str]:
-    """Yields what the evaluator, its helpers and the seed import at their top level."""
-    helpers = {
-        Path(path).stem: source
-        for path, (source, _) in plan.layout.copies.items()
-        if path.endswith(".py")
-    }
+    """Yields, in the order of a run, what the evaluator, its helpers and the seed import."""
+    copies = plan.layout.copies.items()
+    helpers = {Path(path).stem: source for path, (source, _) in copies if path.endswith(".py")}
     sources = [(plan.task / each).read_bytes() for each in plan.entry.files]
     sources += [text.encode() for path, text in plan.seed.items() if path.endswith(".py")]
-    for source in sources:  # It grows as helpers are met.
-        with contextlib.suppress(SyntaxError, ValueError):
-            for statement in ast.parse(source).body:
-                match statement:
-                    case ast.Import(names=aliases):
-                        names = [each.name for each in aliases]
-                    case ast.ImportFrom(module=str(module), names=aliases, level=0):
-                        names = [module, *(f"{module}.{each.name}" for each in aliases)]
-                    case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
-                        continue
-                    case _:
-                        # What comes after this may read the variables when it is imported.
-                        if "environ" in ast.dump(statement):
-                            return
-                        continue
-                yield from names
-                stems = (name.rpartition(".")[2] for name in names)
-                sources += [helpers.pop(stem) for stem in stems if stem in helpers]
+    unread = [statement for source in sources for statement in _statements(source)][::-1]
+    while unread:
+        match statement := unread.pop():
+            case ast.Import(names=aliases):
+                names = [each.name for each in aliases]
+            case ast.ImportFrom(module=str(module), names=aliases, level=0):
+                names = [module, *(f"{module}.{each.name}" for each in aliases)]
+            case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+                continue
+            case _:
+                if _AFFECTS_IMPORTS.search(ast.unparse(statement)):
+                    return
+                continue
+        for name in names:
+            if helper := helpers.pop(name.rpartition(".")[2], None):
+                unread += [statement, *_statements(helper)[::-1]]
+                break
+            yield name
+
+
+def _statements(source: bytes) -> list[ast.stmt]:
+    with contextlib.suppress(SyntaxError, ValueError):
+        return ast.parse(source).body
+    return []
 
 
 def _load(names: list[str]) -> None:
@@ -83,6 +90,7 @@ def _load(names: list[str]) -> None:
 
 
 def _load_and_check(names: list[str], plan: Plan) -> None:
+    signal.setitimer(signal.ITIMER_REAL, min(plan.timeout, _TRIAL_SECONDS))  # It kills.
     _load(names)
     files = [
         vars(each).get("__file__")

@@ -8,6 +8,9 @@ from pathlib import Path
 
 from ae_grpc.evaluation.sandbox.plan import MAX_REPORT_BYTES, Job, Plan
 
+# The task's files are older than the candidate's, or `make` would run what was built from the seed.
+_LONG_AGO = 946_684_800
+
 
 class Workspace:
     """A copy of the task with a candidate in place of the seed, a HOME and a TMPDIR."""
@@ -21,7 +24,7 @@ class Workspace:
 
     def lay_out(self, job: Job) -> None:
         for path, (content, mode) in self._layout.copies.items():
-            self._write(path, content, mode)
+            self._write(path, content, mode, _LONG_AGO)
         for path, text in job.files.items():
             self._write(path, text.encode(), 0o700)
         for path, target in self._layout.links.items():
@@ -46,10 +49,13 @@ class Workspace:
         for name in ("program", "home", "tmp"):
             (self._root / name).mkdir()
 
-    def _write(self, path: str, content: bytes, mode: int) -> None:
+    def _write(self, path: str, content: bytes, mode: int, time: int | None = None) -> None:
         flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
         with os.fdopen(os.open(self._place(path), flags, mode & 0o700 | 0o600), "wb") as file:
             file.write(content)
+            if time:
+                file.flush()
+                os.utime(file.fileno(), (time, time))
 
     def _place(self, path: str) -> Path:
         place = self.program / path

@@ -1,14 +1,15 @@
 """Handing candidates out under locks, and taking their scores."""
 
+import itertools
 import secrets
 
 from ae_grpc import v1alpha as pb
 from ae_grpc.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError
-from ae_grpc.states import ExperimentState
-from ae_proxy.engine import experiments, programs
+from ae_grpc.states import ExperimentState, ProgramState
+from ae_proxy.engine import births, experiments, population, programs
 from ae_proxy.engine.context import Context
 from ae_proxy.engine.experiments import Experiment
-from ae_proxy.engine.search import breed
+from ae_proxy.engine.tuning import breeding
 from ae_proxy.store import catalog
 from ae_proxy.store.database import Transaction
 
@@ -16,7 +17,7 @@ from ae_proxy.store.database import Transaction
 def acquire(
     tx: Transaction, request: pb.AcquireProgramsRequest, context: Context
 ) -> pb.AcquireProgramsResponse:
-    """Offers again what is unlocked, and breeds the rest now, from the best parents so far."""
+    """Offers what is ready or unlocked, and fills the free slots from the best parents so far."""
     if request.desired_programs_count < 0:
         raise InvalidArgumentError("desired_programs_count must not be negative.")
     wanted = request.desired_programs_count or 1
@@ -24,24 +25,36 @@ def acquire(
     if experiment.resource.state != ExperimentState.RUNNING:
         return pb.AcquireProgramsResponse()
     locks = tx.rows("SELECT program, expiry FROM locks WHERE experiment = ?", experiment.id)
-    offered = [row["program"] for row in locks if row["expiry"] <= context.now][:wanted]
+    offered = [program for program, end in locks if end is not None and end <= context.now][:wanted]
     room = min(
-        wanted - len(offered),
         experiment.run.concurrency - len(locks),
         experiment.run.max_programs - experiment.resource.stats.candidates_count,
     )
-    for _ in range(room):
-        if not (child := breed(tx, experiment, context)):
-            break
-        offered.append(catalog.put(tx, experiment.id, child))
+    if experiment.models:
+        _draft(tx, experiment, context, room)
+    else:  # It takes no time, so it waits for the newest results until a worker asks.
+        children = (breeding.breed(tx, experiment, context) for _ in range(room))
+        offered += itertools.islice(filter(None, children), wanted - len(offered))
+        if not offered and not locks:  # There is no new program left to make.
+            update = "UPDATE experiments SET state = ? WHERE id = ?"
+            tx.run(update, ExperimentState.COMPLETED, experiment.id)
     if offered:
         _note_activity(tx, experiment, context)
-    elif not locks:  # There is no new program left to make.
-        update = "UPDATE experiments SET state = ? WHERE id = ?"
-        tx.run(update, ExperimentState.COMPLETED, experiment.id)
     return pb.AcquireProgramsResponse(
         programs=[_lock(tx, experiment, program, context) for program in offered]
     )
+
+
+def _draft(tx: Transaction, experiment: Experiment, context: Context, count: int) -> None:
+    if not context.generation.model_url:
+        raise FailedPreconditionError(
+            f"This experiment's candidates come from {experiment.resource.generator}, and the "
+            "engine has no model endpoint now.",
+            pb.ErrorReason.ERROR_REASON_NO_MODEL_ENDPOINT,
+            remedy="Give --model-url again, or start another run with --new.",
+        )
+    for _ in range(count):
+        births.record(tx, experiment, births.begin(tx, experiment, context), [], None)
 
 
 def submit(
@@ -60,6 +73,10 @@ def submit(
     if experiment.resource.state != ExperimentState.RUNNING:
         raise FailedPreconditionError("Precondition check failed.")
     catalog.complete(tx, program, submission.evaluation)
+    (birth,) = tx.rows("SELECT * FROM births WHERE program = ?", program)
+    population.admit(tx, experiment, program, birth["island"])
+    if not experiment.models:
+        breeding.learn(tx, experiment, birth)
     _note_activity(tx, experiment, context)
     return pb.SubmitProgramsEvaluationsResponse()
 
@@ -88,16 +105,16 @@ def _unlock(
 ) -> int:
     name = submission.program
     row = tx.row(
-        """SELECT id, token, expiry FROM programs p LEFT JOIN locks ON program = id
+        """SELECT id, state, token, expiry FROM programs p LEFT JOIN locks ON program = id
         WHERE name = ? AND p.experiment = ?""",
         name, experiment.id,
     )  # fmt: skip
     if not row:
         raise NotFoundError(f"There is no program {name} in this experiment.")
-    if not row["token"]:
+    if row["state"] != ProgramState.EVALUATING:
         raise FailedPreconditionError(
             f"Program {name} is not in expected state. Expected state: EVALUATION_IN_PROGRESS, "
-            "actual state: COMPLETED"
+            f"actual state: {ProgramState.Name(row['state'])}"
         )
     expected = row["token"] if row["expiry"] > context.now else ""
     if submission.lock_token != expected:

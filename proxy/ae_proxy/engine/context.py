@@ -6,14 +6,19 @@ from dataclasses import dataclass
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
+from ae_grpc.generation import Generation
 from ae_grpc.times import timestamp
 
 
 @dataclass(frozen=True)
 class Context:
     now: float
-    random: random.Random
+    generation: Generation
     lock_seconds: float
+
+    def random_for(self, purpose: int) -> random.Random:
+        seed = self.generation.seed
+        return random.Random(secrets.token_hex(8) if seed is None else f"{seed} {purpose}")
 
     @property
     def timestamp(self) -> Timestamp:

@@ -1,6 +1,7 @@
 """The life of an experiment in the engine."""
 
 import sqlite3
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from google.longrunning import operations_proto_pb2 as lro
@@ -17,7 +18,7 @@ from ae_grpc.names import ExperimentName, LocationName, OperationName
 from ae_grpc.states import ExperimentState
 from ae_grpc.task.rules import config_problems
 from ae_grpc.times import seconds_in
-from ae_proxy.engine import sessions
+from ae_proxy.engine import generators, sessions
 from ae_proxy.engine.context import Context, new_id
 from ae_proxy.store.database import Connection, Transaction
 from ae_proxy.store.paging import page_by_id
@@ -29,15 +30,27 @@ _IDLE_TIMEOUTS = {"global": 2 * 3600, "us": 5 * 3600, "eu": 5 * 3600}
 
 @dataclass(frozen=True)
 class Experiment:
-    """An experiment at one moment."""
+    """An experiment at one moment.
+
+    Attributes:
+        seed: The seed's row ID, or 0.
+        models: Those that write its candidates. With none, the built-in generator does.
+    """
 
     id: int
     resource: pb.AlphaEvolveExperiment
     main_metric: str
+    seed: int
+    models: Sequence[generators.Settings.ModelConfig]
 
     @property
     def run(self) -> pb.AlphaEvolveExperimentConfig.RunSettings:
         return self.resource.config.run_settings
+
+    @property
+    def pareto_probability(self) -> float:
+        sampling = self.resource.config.evolution_settings.parent_sampling_config
+        return sampling.pareto_sampling_config.pareto_sampling_probability
 
 
 def load(db: Connection, name: str, now: float) -> Experiment:
@@ -49,7 +62,10 @@ def load(db: Connection, name: str, now: float) -> Experiment:
 def _at(row: sqlite3.Row, now: float) -> Experiment:
     resource = pb.AlphaEvolveExperiment.FromString(row["resource"])
     resource.state = row["state"]
-    resource.initial_alpha_evolve_program = row["seed"] or ""
+    resource.initial_alpha_evolve_program = row["seed_name"] or ""
+    resource.failure_reason = row["failure"] or ""
+    resource.stats.input_token_count = row["input_tokens"]
+    resource.stats.output_token_count = row["output_tokens"]
     resource.stats.candidates_count = row["total"]
     resource.stats.evaluated_candidates_count = row["completed"]
     if resource.state == ExperimentState.RUNNING:
@@ -62,7 +78,8 @@ def _at(row: sqlite3.Row, now: float) -> Experiment:
             resource.state = ExperimentState.COMPLETED
         elif now >= min(pauses, ends):
             resource.state = ExperimentState.PAUSED if pauses < ends else ExperimentState.COMPLETED
-    return Experiment(row["id"], resource, row["main_metric"] or "")
+    models = generators.Settings.FromString(row["models"]).models
+    return Experiment(row["id"], resource, row["main_metric"] or "", row["seed"] or 0, models)
 
 
 def create(
@@ -73,9 +90,12 @@ def create(
         raise InvalidArgumentError(problem)
     name = ExperimentName.under(sessions.load(tx, request.parent).name, new_id())
     resource = pb.AlphaEvolveExperiment(name=name, create_time=context.timestamp, config=config)
+    chosen = generators.choose(config.generation_settings, context.generation, name.location)
+    resource.generator = generators.describe(chosen)
     tx.run(
-        "INSERT INTO experiments (name, session, resource, state) VALUES (?, ?, ?, ?)",
+        "INSERT INTO experiments (name, session, resource, state, models) VALUES (?, ?, ?, ?, ?)",
         name, request.parent, resource.SerializeToString(), ExperimentState.CREATED,
+        chosen.SerializeToString(),
     )  # fmt: skip
     return load(tx, name, context.now).resource
 
@@ -124,6 +144,13 @@ def resume(tx: Transaction, request: pb.ResumeExperimentRequest, context: Contex
     renew = "UPDATE locks SET expiry = ? WHERE experiment = ? AND expiry > 0"
     tx.run(renew, context.now + context.lock_seconds, experiment.id)
     return _set_running(tx, experiment, context)
+
+
+def fail(tx: Transaction, name: str, reason: str) -> None:
+    tx.run(
+        "UPDATE experiments SET state = ?, failure = ? WHERE name = ? AND state = ?",
+        ExperimentState.FAILED, reason, name, ExperimentState.RUNNING,
+    )  # fmt: skip
 
 
 def wrong_state(action: str, experiment: Experiment) -> FailedPreconditionError:

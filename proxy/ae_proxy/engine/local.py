@@ -1,7 +1,6 @@
 """The local engine as an `Upstream`: it routes each request to the function that serves it."""
 
 import json
-import random
 import time
 from collections.abc import Callable, Set
 from pathlib import Path
@@ -10,9 +9,12 @@ from typing import Any
 from google.protobuf.message import Message
 
 from ae_grpc import v1alpha as pb
+from ae_grpc.backoff import Backoff
 from ae_grpc.errors import FailedPreconditionError, NotFoundError
+from ae_grpc.generation import Generation
 from ae_grpc.names import LocationName
 from ae_grpc.rpcs import resource_of
+from ae_grpc.task.rules import LOCATIONS
 from ae_proxy.engine import candidates, experiments, programs, sessions
 from ae_proxy.engine.context import Context
 from ae_proxy.store import catalog
@@ -21,7 +23,7 @@ from ae_proxy.upstream import M
 
 FORMAT_VERSION = 1
 
-_LOCATIONS = ("global", "us", "eu")
+_MODEL_BACKOFF = Backoff(first=1, longest=60)
 _READS: dict[type[Message], Callable[[Connection, Any, Context], Any]] = {
     pb.ListEnginesRequest: sessions.list_engines,
     pb.GetSessionRequest: sessions.get,
@@ -50,34 +52,46 @@ class LocalEngine:
     def __init__(
         self,
         path: Path,
+        generation: Generation,
         *,
-        seed: int | None = None,
         clock: Callable[[], float] = time.time,
         lock_seconds: float = 1800,
+        backoff: Backoff = _MODEL_BACKOFF,
     ) -> None:
         self._db = Database(path, FORMAT_VERSION, catalog.SCHEMA, "engine/engine.sql")
-        self._random = random.Random(seed)
-        self._clock = clock
-        self._lock_seconds = lock_seconds
+        self._now: Callable[[], Context] = lambda: Context(clock(), generation, lock_seconds)
+        self._author = None
+        if generation.model_url:
+            # Their HTTP client is slow to import, which other runs need not wait for.
+            from ae_proxy.engine.model.author import Author
+            from ae_proxy.engine.model.chat import Chat
+
+            chat = Chat(generation.model_url, generation.key)
+            self._author = Author(self._db, chat, self._now, backoff)
 
     async def call(self, request: Message, response_type: type[M]) -> M:
-        if (location := LocationName.within(resource_of(request)).location) not in _LOCATIONS:
+        if (location := LocationName.within(resource_of(request)).location) not in LOCATIONS:
             raise FailedPreconditionError(f"The location {location!r} is not supported.")
-        context = Context(self._clock(), self._random, self._lock_seconds)
+        context = self._now()
         response: M
         if read := _READS.get(type(request)):
             response = read(self._db.read, request, context)
         elif write := _WRITES.get(type(request)):
             response = await self._db.write(lambda tx: write(tx, request, context))
+            if self._author and isinstance(request, pb.AcquireProgramsRequest):
+                self._author.write_drafts(request.parent)
         else:  # An operation is done when it is returned, and as at Google is not kept.
             raise NotFoundError("Requested entity was not found.")
         return response
 
     async def release_locks(self, keep: Set[str]) -> None:
         await self._db.run(
-            "UPDATE locks SET expiry = 0 WHERE token NOT IN (SELECT value FROM json_each(?))",
+            """UPDATE locks SET expiry = 0
+            WHERE expiry > 0 AND token NOT IN (SELECT value FROM json_each(?))""",
             json.dumps(list(keep)),
         )
 
     async def close(self) -> None:
+        if self._author:
+            await self._author.close()
         await self._db.close()

@@ -1,13 +1,11 @@
 """The engine's programs: the seed, and reading them."""
 
-import hashlib
-
 from ae_grpc import v1alpha as pb
 from ae_grpc.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError
 from ae_grpc.names import ProgramName
 from ae_grpc.states import ExperimentState, ProgramState
 from ae_grpc.task.rules import seed_problems
-from ae_proxy.engine import experiments
+from ae_proxy.engine import births, experiments, population
 from ae_proxy.engine.context import Context, new_id
 from ae_proxy.store import catalog, listing
 from ae_proxy.store.database import Connection, Transaction
@@ -20,7 +18,9 @@ def create_seed(
         experiments.load(tx, request.parent, context.now),
         request.alpha_evolve_program,
     )
-    if problem := next(seed_problems(given.content), None):
+    if problem := next(
+        seed_problems(given.content, experiment.resource.config.program_language), None
+    ):
         raise InvalidArgumentError(problem)
     check_scores(given.evaluation)
     if experiment.resource.state != ExperimentState.CREATED:
@@ -34,12 +34,13 @@ def create_seed(
         content=given.content,
         evaluation=given.evaluation,
     )
-    claim(tx, experiment.id, seed.content)
-    catalog.put(tx, experiment.id, seed)
+    births.claim(tx, experiment.id, seed.content)
+    program = catalog.put(tx, experiment.id, seed)
     tx.run(
-        "UPDATE experiments SET seed = ?, main_metric = ? WHERE id = ?",
-        seed.name, seed.evaluation.scores.scores[0].metric, experiment.id,
+        "UPDATE experiments SET seed = ?, seed_name = ?, main_metric = ? WHERE id = ?",
+        program, seed.name, seed.evaluation.scores.scores[0].metric, experiment.id,
     )  # fmt: skip
+    population.admit(tx, experiments.load(tx, request.parent, context.now), program, island=None)
     return seed
 
 
@@ -62,10 +63,3 @@ def check_scores(evaluation: pb.AlphaEvolveProgramEvaluation) -> None:
         raise InvalidArgumentError("evaluation_results.scores must not be empty.")
     if not all(each.metric and abs(each.score) < float("inf") for each in evaluation.scores.scores):
         raise InvalidArgumentError("Each score needs a metric and a finite value.")
-
-
-def claim(tx: Transaction, experiment: int, content: pb.AlphaEvolveProgramContent) -> bool:
-    """Notes that the experiment has a program with these files, and says whether it is new."""
-    text = "\0".join(f"{file.path}\0{file.content}" for file in content.files)
-    digest = hashlib.blake2b(text.encode(), digest_size=16).digest()
-    return bool(tx.run("INSERT OR IGNORE INTO digests VALUES (?, ?)", experiment, digest))

@@ -18,6 +18,14 @@ from ae_grpc.rpcs import METHODS
 _MIXIN_RULES = {
     "GetOperation": http_pb2.HttpRule(get=f"/v1alpha/{{name={OperationName.template}}}")
 }
+_BOOLEANS = {"true": True, "false": False}
+_FLAGS = {
+    name
+    for method in METHODS.values()
+    for field in method.input_type.fields
+    if field.type == field.TYPE_BOOL
+    for name in (field.name, field.json_name)
+}
 _TEMPLATE = re.compile(r"(?P<before>[^{]*)\{(?P<field>\w+)=(?P<name>[^}]+)\}(?P<after>.*)")
 
 
@@ -70,10 +78,14 @@ class Route:
         fields = {self.body: http.body} if self.body not in ("", "*") else http.body
         if not isinstance(fields, dict):
             raise InvalidArgumentError("Invalid JSON payload received: expected an object.")
-        fields = {**http.query, **fields, self.field: self.name_in(http.verb, http.path)}
+        query = {
+            key: _BOOLEANS.get(text, text) if key in _FLAGS else text
+            for key, text in http.query.items()
+        }
+        fields = {**query, **fields, self.field: self.name_in(http.verb, http.path)}
         try:
             return json_format.ParseDict(fields, self.request_type())
-        except json_format.ParseError as error:
+        except (json_format.ParseError, TypeError, OverflowError) as error:
             raise InvalidArgumentError(f"Invalid JSON payload received. {error}") from None
 
 

@@ -56,7 +56,7 @@ def error_from_http(http_status: int, body: bytes, retry_after: str | None) -> A
             code=_BARE_STATUS.get(http_status, code_pb2.UNAVAILABLE),
             message=f"Upstream answered HTTP {http_status} without an error that can be read.",
         )
-    if seconds := min(_seconds(retry_after or ""), _MAX_RETRY_AFTER_SECONDS):
+    if seconds := retry_after_seconds(retry_after):
         info = error_details_pb2.RetryInfo()
         info.retry_delay.FromMilliseconds(int(seconds * 1000))
         status.details.add().Pack(info)
@@ -79,10 +79,9 @@ def status_from_json(error: Any) -> status_pb2.Status:
     return status
 
 
-def _seconds(retry_after: str) -> float:
+def retry_after_seconds(header: str | None) -> float:
     """Reads a Retry-After header, which holds seconds or a date."""
-    if retry_after.isdecimal():
-        return float(retry_after)
+    seconds = float(header) if header and header.isdecimal() else 0
     with contextlib.suppress(ValueError):
-        return max(0, email.utils.parsedate_to_datetime(retry_after).timestamp() - time.time())
-    return 0
+        seconds = email.utils.parsedate_to_datetime(header or "").timestamp() - time.time()
+    return max(0, min(seconds, _MAX_RETRY_AFTER_SECONDS))

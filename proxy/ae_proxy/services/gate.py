@@ -56,14 +56,24 @@ class Gate(grpc.aio.ServerInterceptor):
             self._wrapped[path] = self._wrap(path.rpartition("/")[2], handler)
         return self._wrapped.get(path)
 
+    def check_token(self, authorization: object) -> None:
+        if not carries_token(authorization, self._token):
+            with self._observed("unauthenticated", None):  # A stranger does not choose a label.
+                message = "The call does not carry the proxy's token."
+                raise UnauthenticatedError(message, ErrorReason.ERROR_REASON_BAD_TOKEN)
+
+    async def serve(self, method: str, handler: Any, request: Message, context: object) -> Any:
+        """Makes one call to a servicer's method, for a caller whose token has been checked."""
+        with self._lifetime, self._observed(method, request):
+            return await handler(self._admitted(request), context)
+
     def _wrap(self, method: str, handler: Handler) -> Handler:
         inner: Any = handler.unary_unary or handler.unary_stream
         codecs = handler.request_deserializer, handler.response_serializer
 
         async def unary(request: Message, context: Context) -> Any:
             try:
-                with self._lifetime, self._observed(method, request):
-                    return await inner(self._admitted(request), context)
+                return await self.serve(method, inner, request, context)
             except ApiError as error:
                 await abort(context, error)
 
@@ -84,10 +94,8 @@ class Gate(grpc.aio.ServerInterceptor):
         return handler  # Reflection, which names no resource.
 
     async def _refuse(self, requests: object, context: Context) -> None:
-        message = "The call does not carry the proxy's token."
         try:
-            with self._observed("unauthenticated", None):  # A stranger does not choose a label.
-                raise UnauthenticatedError(message, ErrorReason.ERROR_REASON_BAD_TOKEN)
+            self.check_token(None)
         except ApiError as error:
             await abort(context, error)
 

@@ -1,25 +1,21 @@
 """Google's AlphaEvolve, or any server with its REST API."""
 
 import json
-import urllib.request
 from collections.abc import Set
 from http import HTTPStatus
 
 import aiohttp
-import yarl
 from google.protobuf.message import Message
 
 from ae_grpc import v1alpha as pb
-from ae_grpc.addresses import is_loopback
 from ae_grpc.errors import (
     DeadlineExceededError,
-    Error,
     FailedPreconditionError,
     UnavailableError,
 )
 from ae_grpc.names import LocationName, project_of
 from ae_grpc.rpcs import resource_of
-from ae_grpc.version import __version__
+from ae_proxy.outbound import checked_url, http_proxy_for, new_session, reason_of
 from ae_proxy.rest.routes import HttpRequest, route_for
 from ae_proxy.rest.status import error_from_http
 from ae_proxy.upstream import M
@@ -31,6 +27,7 @@ _HOSTS = {
     "us": "https://us-discoveryengine.googleapis.com",
     "eu": "https://eu-discoveryengine.googleapis.com",
 }
+_NOT_A_NAME = "The upstream is not `local` or `google`, and it"
 _SEED_TIMEOUT_FACTOR = 5  # Creating a seed has been seen to take two minutes.
 
 
@@ -39,15 +36,11 @@ class GoogleUpstream:
 
     def __init__(self, url: str | None, authorizer: Authorizer, timeout: float) -> None:
         """With no `url`, each call goes to Google's host for its location."""
-        self._url = url and _checked(url)
+        self._url = url and checked_url(url, _NOT_A_NAME, secret="Google credentials")
         self._authorizer = authorizer
         self._timeout = timeout
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            headers={"User-Agent": f"ae-grpc/{__version__}"},
-        )
-        self._http_proxies = {each: _http_proxy_for(each) for each in self._bases()}
+        self._session = new_session({})
+        self._http_proxies = {each: http_proxy_for(each) for each in self._bases()}
 
     async def call(self, request: Message, response_type: type[M]) -> M:
         if isinstance(request, pb.CreateAlphaEvolveExperimentRequest):
@@ -113,28 +106,4 @@ class GoogleUpstream:
         except TimeoutError:
             raise DeadlineExceededError(f"{base} did not answer within {timeout:g} s.") from None
         except aiohttp.ClientError as error:
-            # A response error would print the HTTP proxy's URL, which can hold a password.
-            said = error.message if isinstance(error, aiohttp.ClientResponseError) else error
-            raise UnavailableError(f"The call to {base} failed: {said}") from None
-
-
-def _checked(text: str) -> str:
-    try:
-        url = yarl.URL(text)
-    except ValueError:
-        url = yarl.URL()
-    if url.scheme not in ("http", "https") or not url.host or url.user or url.query_string:
-        raise Error(
-            "The upstream is not `local`, `google` or a plain URL such as https://host:port."
-        )
-    if url.scheme == "http" and not is_loopback(url.host):
-        raise Error(f"{text} would carry Google credentials in clear.", remedy="Use https.")
-    return str(url.with_fragment(None)).rstrip("/")
-
-
-def _http_proxy_for(base: str) -> str | None:
-    """Honours `https_proxy` and `no_proxy`. aiohttp's own switch would bring in `.netrc` too."""
-    host = yarl.URL(base).host or ""
-    if is_loopback(host) or urllib.request.proxy_bypass(host):
-        return None
-    return urllib.request.getproxies().get("https")
+            raise UnavailableError(f"The call to {base} failed: {reason_of(error)}") from None

@@ -1,0 +1,49 @@
+"""An OpenAI-compatible endpoint that says what a test has scripted, and else makes a good edit."""
+
+import asyncio
+import contextlib
+import itertools
+
+from aiohttp import web
+
+
+def rewrite(code, block=1):
+    return f"I will try {code}.\n<<<<<<< BLOCK {block}\n{code}\n>>>>>>> END\n"
+
+
+class Model:
+    """Attributes:
+    script: The next replies: text, or a function that returns a whole response.
+    """
+
+    def __init__(self):
+        self.script, self.requests, self.keys, self.silent = [], [], set(), False
+        self._values = itertools.count(2)
+
+    @property
+    def prompts(self):
+        return [each["messages"][1]["content"] for each in self.requests]
+
+    @contextlib.asynccontextmanager
+    async def serving(self):
+        application = web.Application()
+        application.router.add_post("/v1/chat/completions", self._handle)
+        runner = web.AppRunner(application, shutdown_timeout=0.01)
+        await runner.setup()
+        await web.TCPSite(runner, "127.0.0.1", 0).start()
+        self.url = f"http://127.0.0.1:{runner.addresses[0][1]}/v1"
+        try:
+            yield self
+        finally:
+            await runner.cleanup()
+
+    async def _handle(self, request):
+        self.requests.append(await request.json())
+        self.keys.add(request.headers.get("Authorization"))
+        while self.silent:  # noqa: ASYNC110 (the test's thread sets it)
+            await asyncio.sleep(0.01)
+        reply = self.script.pop(0) if self.script else rewrite(f"x = {next(self._values)}")
+        if callable(reply):
+            return reply()
+        usage = {"prompt_tokens": 100, "completion_tokens": 10}
+        return web.json_response({"choices": [{"message": {"content": reply}}], "usage": usage})
