@@ -5,7 +5,7 @@ BUF := "$$(cd "$(VENV)" && pwd)/bin/buf"
 GRPCURL := build/bin/grpcurl
 
 .DEFAULT_GOAL := help
-.PHONY: help demo test test-polyglot test-ray soak lint format protos check-protos baseline imports examples clean
+.PHONY: help demo test test-polyglot test-ray test-browser soak lint format protos check-protos baseline imports examples clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -21,6 +21,9 @@ test-polyglot: examples $(GRPCURL) ## Test the Go, Node and Java workers and grp
 
 test-ray: install-dev ## Test on a two-node Ray cluster, which needs Linux's namespaces
 	$(PYTHON) -m pytest -o addopts= tests/ray
+
+test-browser: install-dev ## Test the dashboard, which needs Chromium on PATH
+	$(PYTHON) -m pytest -o addopts= tests/browser
 
 soak: install-dev ## Run the chaos test at full length, which takes minutes
 	$(PYTHON) -m pytest -s --soak tests/chaos

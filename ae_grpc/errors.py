@@ -52,6 +52,10 @@ class TaskError(Error):
     """A task's files or its evaluator cannot be used as they are."""
 
 
+class StalledError(Error):
+    """No candidate came within a worker's `stall_limit`."""
+
+
 class ApiError(Error):
     """A call failed. There is a subclass for each status code that callers tell apart.
 

@@ -77,12 +77,11 @@ class EngineName(ResourceName):
     template = CollectionName.template + "/engines/*"
 
     @classmethod
-    def of(
-        cls, project: str, location: str = DEFAULT_LOCATION, engine: str = DEFAULT_ENGINE
-    ) -> Self:
-        """Returns the name of an engine in the default collection."""
-        collection = f"projects/{project}/locations/{location}/collections/{DEFAULT_COLLECTION}"
-        return cls.under(collection, engine)
+    def of(cls, project: str, location: str = "", engine: str = "", collection: str = "") -> Self:
+        """Returns the name of an engine from its parts. One that is empty has its default."""
+        place = f"projects/{project}/locations/{location or DEFAULT_LOCATION}"
+        parent = f"{place}/collections/{collection or DEFAULT_COLLECTION}"
+        return cls.under(parent, engine or DEFAULT_ENGINE)
 
 
 class SessionName(ResourceName):

@@ -82,3 +82,14 @@ def negate_minimized(scores: Mapping[str, float], scoring: pb.Scoring) -> dict[s
 def covers(scores: Mapping[str, float], others: Mapping[str, float]) -> bool:
     """Whether `scores` are at least as high as `others` on every metric that both have."""
     return all(scores[metric] >= score for metric, score in others.items() if metric in scores)
+
+
+def follow_results(scoring: pb.Scoring, result: pb.AlphaEvolveProgramEvaluation) -> None:
+    """Gives an inferred scoring a real result's metrics, if that lacks the seed's main one.
+
+    Google's CLI calls the seed's metric `score`, whatever the evaluator calls it.
+    """
+    if (scores := scores_of(result)) and scoring.metrics and scoring.metrics[0].name not in scores:
+        penalty = scoring.metrics[0].penalty
+        del scoring.metrics[:]
+        scoring.metrics.extend(pb.Scoring.Metric(name=name, penalty=penalty) for name in scores)

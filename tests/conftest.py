@@ -11,6 +11,7 @@ from hypothesis import settings
 from ae_grpc.client.private import PrivateProxy
 from tests.support import loop, proxies, samples
 from tests.support.google import Google
+from tests.support.model import Model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -26,6 +27,8 @@ def isolated(tmp_path, monkeypatch):
     for name in list(os.environ):
         if name.startswith(("AE_", "GOOGLE_")):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(tmp_path / "user"))
+    monkeypatch.delenv("XDG_CONFIG_HOME", raising=False)
     monkeypatch.setenv("AE_STATE_HOME", str(tmp_path / "home"))
     # With a name here, google-auth looks nowhere else, whether or not the file exists.
     monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "credentials.json"))
@@ -37,6 +40,12 @@ def isolated(tmp_path, monkeypatch):
 @pytest.fixture
 def google(tmp_path, request):
     with loop.entered(Google(tmp_path, **getattr(request, "param", {})).serving()) as server:
+        yield server
+
+
+@pytest.fixture
+def model():
+    with loop.entered(Model().serving()) as server:
         yield server
 
 

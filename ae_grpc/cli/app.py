@@ -1,40 +1,69 @@
-"""The root of the command line: global options, and how every error ends."""
+"""The root of the command line. It loads a command only to run it, so that `ae` starts quickly."""
 
+import importlib
+import json
 import sys
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
-from ae_grpc import contract
-from ae_grpc.cli import experiment, program, proxy, results, run, task
-from ae_grpc.cli.groups import with_groups
-from ae_grpc.cli.invocation import Invocation
 from ae_grpc.version import __version__
 
+# Each command's module, and its line in the help.
+_COMMANDS = {
+    "init": ("task", "Write a small working task to start from."),
+    "check": ("task", "Try a task out, without a proxy and at no cost."),
+    "run": ("run", "Evolve a task's seed, and show the best program."),
+    "demo": ("run", "Pack 26 circles into a square, on the local engine."),
+    "dashboard": ("dashboard", "Follow an experiment in a browser."),
+    "results": ("results", "See, verify, apply and export what an experiment found."),
+    "experiment": ("experiment", "Create, serve, list and delete experiments."),
+    "program": ("program", "Look at, evaluate and submit single programs."),
+    "config": ("config", "Set, show and test the saved settings."),
+    "engine": ("engine", "List a project's engines."),
+    "proxy": ("proxy", "Inspect and repair the proxy."),
+    "protos": ("protos", "Print the folder of the .proto files."),
+    "completion": ("completion", "Set up completion for a shell."),
+}
+
+
+class _LazyGroup(TyperGroup):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        stubs = {name: TyperCommand(name, short_help=line) for name, (_, line) in _COMMANDS.items()}
+        self.commands = {**stubs, **self.commands}
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if (name := args[0]) in _COMMANDS:
+            module, line = _COMMANDS[name]
+            found = getattr(importlib.import_module(f"ae_grpc.cli.{module}"), name)
+            holder = typer.Typer(rich_markup_mode=None)
+            if isinstance(found, typer.Typer):
+                holder.add_typer(found, name=name, help=line)
+            else:
+                holder.command(name)(found)
+            self.commands.update(typer.main.get_group(holder).commands)
+        return super().resolve_command(ctx, args)
+
+
 app = typer.Typer(
+    cls=_LazyGroup,
     help="Evolve code with AlphaEvolve, on Google or on this machine.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command()(task.init)
-app.command()(task.check)
-app.command()(with_groups(run.run))
-app.command()(run.demo)
-app.add_typer(experiment.app, name="experiment")
-app.add_typer(program.app, name="program")
-app.add_typer(results.app, name="results")
-app.add_typer(proxy.app, name="proxy")
 
 
 @app.callback()
 def options(
-    context: typer.Context,
     json: Annotated[
         bool, typer.Option("--json", help="Print one JSON document, and all else on stderr.")
     ] = False,
+    compact: Annotated[bool, typer.Option("--compact", help="Print JSON on one line.")] = False,
+    verbose: Annotated[bool, typer.Option("--verbose", help="Log each call on stderr.")] = False,
     proxy: Annotated[
         str | None, typer.Option(help="A proxy's address (AE_PROXY). Without one, a private proxy.")
     ] = None,
@@ -48,32 +77,24 @@ def options(
         bool, typer.Option("--local", help="Use the private local engine, whatever else is set.")
     ] = False,
 ) -> None:
-    context.obj = Invocation(json, proxy, project, location, engine, local)
+    pass  # `Invocation` reads these from the root context.
 
 
 @app.command()
 def version(context: typer.Context) -> None:
     """Print the version."""
-    Invocation.of(context).output.result({"version": __version__}, f"ae-grpc {__version__}")
-
-
-@app.command()
-def protos(
-    context: typer.Context,
-    export: Annotated[
-        Path | None,
-        typer.Option(help="Copy them here, with all that they import and the service config."),
-    ] = None,
-) -> None:
-    """Print the folder of the .proto files, for clients in other languages."""
-    invocation = Invocation.of(context)
-    if export:
-        with invocation.reporting_errors():
-            contract.export(export)
-    folder = export.absolute() if export else contract.PROTOS
-    config = folder / contract.SERVICE_CONFIG.name if export else contract.SERVICE_CONFIG
-    invocation.output.result({"protos": str(folder), "service_config": str(config)}, str(folder))
+    as_json = context.find_root().params["json"]
+    print(json.dumps({"version": __version__}) if as_json else f"ae-grpc {__version__}")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    app(sys.argv[1:] if arguments is None else arguments, prog_name="ae")
+    arguments = sys.argv[1:] if arguments is None else arguments
+    try:
+        sys.exit(app(arguments, prog_name="ae", standalone_mode=False))
+    except typer.TyperException as failure:
+        usage: Any = failure
+        usage.show()
+        if "--json" in arguments:
+            error = {"message": usage.format_message(), "remedy": "See --help."}
+            print(json.dumps({"error": error}))
+        sys.exit(usage.exit_code)

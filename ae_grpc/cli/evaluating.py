@@ -2,13 +2,20 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 import typer
 
+from ae_grpc import v1alpha as pb
 from ae_grpc.evaluation.limits import Limits
+from ae_grpc.evaluation.local import LocalEvaluator
+from ae_grpc.task.evaluators import folder_of
 from ae_grpc.task.folder import Task
 
+TaskOption = Annotated[
+    Path | None,
+    typer.Option(help="The task's other files. Default: the evaluator's folder, or this one."),
+]
 TaskArgument = Annotated[Path, typer.Argument(help="The folder with the seed and its evaluator.")]
 
 
@@ -18,6 +25,9 @@ class Evaluating:
         str | None,
         typer.Option(help="A script, FILE.py:FUNCTION, MODULE:FUNCTION or a command."),
     ] = None
+    extra_evaluator_args: Annotated[
+        str, typer.Option(help="More arguments for a script or a command, in one string.")
+    ] = ""
     timeout: Annotated[
         float | None,
         typer.Option(help="Seconds for one evaluation. Default: 1800.", min=0.001, max=1e9),
@@ -48,6 +58,24 @@ class Evaluating:
     no_sandbox: Annotated[
         bool, typer.Option("--no-sandbox", help="Give candidates your files and the network.")
     ] = False
+    backend: Annotated[
+        Literal["local", "podman"], typer.Option(help="As in Google's CLI. Both are the sandbox.")
+    ] = "local"
+
+    def load(self, folder: Path, **options: Any) -> Task:
+        return Task.load(
+            folder, evaluator=self.evaluator, arguments=self.extra_evaluator_args, **options
+        )
+
+    def task_of(
+        self, experiment: pb.AlphaEvolveExperiment, seed: pb.AlphaEvolveProgram, folder: Path | None
+    ) -> Task:
+        """Returns a local folder's task, with an experiment's own seed and config."""
+        task = self.load(folder or folder_of(self.evaluator or ""), seed=seed.content)
+        return replace(task, config=experiment.config)
+
+    def locally(self, task: Task, workers: int | None = None) -> LocalEvaluator:
+        return LocalEvaluator(task, self.limits, workers=workers)
 
     @property
     def limits(self) -> Limits:

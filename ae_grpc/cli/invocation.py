@@ -3,28 +3,24 @@
 import asyncio
 import contextlib
 import enum
+import functools
+import inspect
+import logging
 import signal
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Self
+from typing import Any
 
 import typer
 
 from ae_grpc.cli.generating import Generating
+from ae_grpc.cli.groups import with_groups
 from ae_grpc.cli.output import Output
 from ae_grpc.client.aio import AsyncClient
-from ae_grpc.client.connecting import Target
+from ae_grpc.client.connecting import Target, engine_for
 from ae_grpc.client.endpoint import Endpoint
-from ae_grpc.errors import Error
-from ae_grpc.worker.loop import StalledError
-
-ExperimentArgument = Annotated[
-    str, typer.Argument(help="The experiment's nickname, ID or full name.", show_default=False)
-]
-StaleOption = Annotated[
-    bool, typer.Option("--allow-stale", help="Use stored data if upstream cannot answer.")
-]
+from ae_grpc.errors import Error, StalledError
 
 
 class Status(enum.IntEnum):
@@ -44,25 +40,30 @@ _STATUSES = {StalledError: Status.STALLED, InterruptedRunError: Status.INTERRUPT
 
 @dataclass
 class Invocation:
-    """The global options."""
+    """The global options, and what they lead to.
 
-    json: bool
-    proxy: str | None
-    project: str | None
-    location: str | None
-    engine: str | None
-    local: bool
-    generating: Generating | None = None  # For a command that minds what writes candidates.
+    Attributes:
+        generating: Set by a command that minds what writes the candidates.
+    """
+
+    output: Output
+    proxy: str | None = None
+    project: str | None = None
+    location: str | None = None
+    engine: str | None = None
+    local: bool = False
+    generating: Generating | None = None
 
     @classmethod
-    def of(cls, context: typer.Context) -> Self:
-        invocation: Self = context.obj
-        return invocation
+    def of(cls, context: typer.Context) -> "Invocation":
+        given = context.find_root().params
+        if given["verbose"]:
+            logging.basicConfig(format="%(message)s")
+            logging.getLogger("ae_grpc").setLevel(logging.DEBUG)
+        places = {name: given[name] for name in ("proxy", "project", "location", "engine", "local")}
+        return cls(Output(json=given["json"], compact=given["compact"]), **places)
 
     @cached_property
-    def output(self) -> Output:
-        return Output(json=self.json)
-
     def target(self) -> Target:
         target = Target.choose(
             self.proxy,
@@ -72,42 +73,57 @@ class Invocation:
             local=self.local,
             generation=self.generating.generation if self.generating else None,
         )
-        if (
-            self.generating
-            and self.generating.given
-            and (target.engine or isinstance(target.proxy, Endpoint))
-        ):
+        elsewhere = target.engine or isinstance(target.proxy, Endpoint)
+        if self.generating and self.generating.given and elsewhere:
             raise Error(
                 "--model-url, --model and --random-seed are for the private local engine.",
                 remedy="Add --local, or give them to the shared ae-proxy.",
             )
         return target
 
-    @contextlib.contextmanager
-    def reporting_errors(self) -> Iterator[None]:
+    @cached_property
+    def client(self) -> AsyncClient:
+        """Connects on first use, which may start the private proxy."""
+        return AsyncClient(self.target.endpoint(), self.target.engine)
+
+    async def engine_name(self) -> str:
+        return await engine_for(self.client)
+
+    async def carry_out(self, body: Awaitable[None]) -> None:
+        """SIGTERM and SIGHUP cancel the body, as Ctrl-C does."""
+        task = asyncio.ensure_future(body)
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.
+                asyncio.get_running_loop().add_signal_handler(number, task.cancel)
         try:
-            yield
+            await task
+        finally:
+            if "client" in vars(self):
+                await self.client.close()
+
+
+def command(body: Callable[..., Awaitable[None] | None]) -> Callable[..., None]:
+    """Makes a Typer command of a function, plain or async, that takes the `Invocation` first."""
+
+    @functools.wraps(body)
+    def run(context: typer.Context, **values: Any) -> None:
+        ae = Invocation.of(context)
+        try:
+            # Libraries such as Ray print notices of their own, which are no part of the result.
+            with contextlib.redirect_stdout(ae.output.stderr.file):
+                if pending := body(ae, **values):
+                    asyncio.run(ae.carry_out(pending))
         except (KeyboardInterrupt, asyncio.CancelledError):
-            self.output.error(Error("Interrupted."))
+            ae.output.error(Error("Interrupted."))
             raise typer.Exit(Status.INTERRUPTED) from None
         except BrokenPipeError:
             raise
         except (Error, OSError) as failure:
             error = failure if isinstance(failure, Error) else Error(str(failure))
-            self.output.error(error)
+            ae.output.error(error)
             raise typer.Exit(_STATUSES.get(type(error), Status.FAILED)) from None
 
-    def with_client(self, command: Callable[[AsyncClient], Awaitable[None]]) -> None:
-        """Runs a command's body. SIGTERM and SIGHUP cancel it, as Ctrl-C does."""
-
-        async def connected(target: Target) -> None:
-            async with AsyncClient(target.endpoint(), target.engine) as client:
-                body = asyncio.ensure_future(command(client))
-                for number in (signal.SIGTERM, signal.SIGHUP):
-                    if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.
-                        asyncio.get_running_loop().add_signal_handler(number, body.cancel)
-                await body
-
-        # Libraries such as Ray print notices of their own, which are no part of the result.
-        with self.reporting_errors(), contextlib.redirect_stdout(self.output.stderr.file):
-            asyncio.run(connected(self.target()))
+    first, *rest = inspect.signature(body).parameters.values()
+    context = first.replace(name="context", annotation=typer.Context)
+    vars(run)["__signature__"] = inspect.Signature([context, *rest])
+    return with_groups(run)

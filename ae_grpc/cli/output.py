@@ -4,61 +4,72 @@ import json
 import signal
 import sys
 from collections.abc import Iterable
-from typing import Any, TextIO
+from typing import TextIO
 
 import typer
-from google.protobuf import json_format
-from google.protobuf.message import Message
-from rich import box
-from rich.console import Console, RenderableType
-from rich.table import Table
+from rich.cells import cell_len
+from rich.console import Console
 from rich.text import Text
 
 from ae_grpc.errors import Error
 from ae_grpc.text import printable
 
-# Off a terminal nothing is wrapped or cut, so that `grep` and `cut` see whole values.
-_UNLIMITED_WIDTH = 100_000
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
 def text(value: object, style: str = "") -> Text:
     return Text(printable(str(value)), style)
 
 
-def table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:
-    result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for heading in headings:
-        result.add_column(text(heading), overflow="fold")
-    for row in rows:
-        result.add_row(*(text("" if cell is None else cell) for cell in row))
-    return result
+def coloured_diff(diff: str) -> Text:
+    return Text("\n").join(text(line, _DIFF_STYLES.get(line[:1], "")) for line in diff.split("\n"))
 
 
-def as_json(message: Message) -> dict[str, Any]:
-    """Returns a message as Google's REST API would spell it."""
-    return json_format.MessageToDict(message)
+def table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
+    """Aligns columns and cuts nothing. Rich's own table takes half a minute for 100,000 rows."""
+    lines = [
+        ["" if cell is None else " ".join(printable(str(cell)).split()) for cell in row]
+        for row in (headings, *rows)
+    ]
+    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["─" * width for width in widths])
+    return "\n".join(
+        "  ".join(
+            cell + " " * (w - _width(cell)) for cell, w in zip(line, widths, strict=True)
+        ).rstrip()
+        for line in lines
+    )
 
 
 class Output:
-    """Results go to stdout, and all else to stderr."""
+    """Results go to stdout, and all else to stderr. Nothing is wrapped, so a path can be copied."""
 
-    def __init__(self, *, json: bool) -> None:
+    def __init__(self, *, json: bool, compact: bool = False) -> None:
         self.json = json
+        self._indent = None if compact else 2
         self._stdout = _console(sys.stdout)
         self.stderr = _console(sys.stderr)
 
-    def result(self, document: object, *for_people: RenderableType) -> None:
+    def result(self, document: object, *for_people: str | Text) -> None:
         if self.json:
-            print(json.dumps(document, indent=2), file=self._stdout.file)
-        else:
-            for each in for_people:
-                plain = isinstance(each, str)  # Not wrapped, so that a path can be copied.
-                self._stdout.print(text(each) if plain else each, soft_wrap=plain)
+            print(json.dumps(document, indent=self._indent), file=self._stdout.file, flush=True)
+        for each in for_people:
+            self.say(each)
 
-    def say(self, line: Text) -> None:
-        """Prints part of a result for people, ahead of the rest."""
-        if not self.json:
-            self._stdout.print(line, soft_wrap=True)
+    def say(self, part: str | Text) -> None:
+        """Prints part of a result for people."""
+        if isinstance(part, Text) and not self.json:
+            self._stdout.print(part)
+        elif not self.json:
+            print(printable(str(part)), file=self._stdout.file, flush=True)
+
+    def verbatim(self, document: object, data: str) -> None:
+        """Prints what a program will read byte for byte, unless it is a terminal that reads it."""
+        if self.json or self._stdout.file.isatty():
+            self.result(document, data.removesuffix("\n"))
+        else:
+            with open(self._stdout.file.fileno(), "wb", closefd=False) as stream:
+                stream.write(data.encode())
 
     def notice(self, message: str) -> None:
         self.stderr.print(text(message))
@@ -76,15 +87,16 @@ class Output:
         # The event loop's own handler would not break into a blocking read.
         handler = signal.signal(signal.SIGINT, signal.default_int_handler)
         try:
-            typer.confirm(question, err=True, abort=True)
+            typer.confirm(printable(question), err=True, abort=True)
         except typer.Abort:
-            raise Error("Called off. Nothing has been created.") from None
+            raise Error("Called off. Nothing has been changed.") from None
         finally:
             signal.signal(signal.SIGINT, handler)
 
 
+def _width(cell: str) -> int:
+    return len(cell) if cell.isascii() else cell_len(cell)
+
+
 def _console(file: TextIO) -> Console:
-    console = Console(file=file, highlight=False)
-    if not console.is_terminal:
-        console.width = _UNLIMITED_WIDTH
-    return console
+    return Console(file=file, highlight=False, soft_wrap=True)

@@ -1,77 +1,108 @@
-"""`ae program`."""
+"""`ae program`: looking at programs. `scoring.py` has the commands that score one by hand."""
 
-from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from ae_grpc import v1alpha as pb
-from ae_grpc.cli.invocation import ExperimentArgument, Invocation, StaleOption
-from ae_grpc.cli.output import Output, as_json, table
-from ae_grpc.client.aio import AsyncClient
-from ae_grpc.names import ProgramName
-from ae_grpc.results.naming import find_experiment
-from ae_grpc.results.ranking import measured_scores
-from ae_grpc.scores import failure_of
+from ae_grpc.cli import scoring
+from ae_grpc.cli.arguments import ExperimentOrNewest, PageSize, Program, Stale, WithinExperiment
+from ae_grpc.cli.invocation import Invocation, command
+from ae_grpc.cli.output import coloured_diff, text
+from ae_grpc.cli.showing import describe_evaluation, show_programs
+from ae_grpc.errors import Error
+from ae_grpc.names import ExperimentName
+from ae_grpc.results.diff import texts_of, unified_diff
+from ae_grpc.results.documents import as_json
+from ae_grpc.results.exporting import write_files
+from ae_grpc.results.naming import find_program, find_summary, nickname
+from ae_grpc.results.ranking import get_seed, measured_scores
 from ae_grpc.states import ProgramState
-from ae_grpc.text import shortened
 
-app = typer.Typer(help="Look at an experiment's programs.", no_args_is_help=True)
+program = typer.Typer(no_args_is_help=True)
 
 
-@app.command("list")
-def list_all(
-    context: typer.Context,
-    experiment: ExperimentArgument,
+@program.command("list")
+@command
+async def list_all(
+    ae: Invocation,
+    experiment: ExperimentOrNewest = "",
     state: Annotated[str, typer.Option(help="Only this state, such as COMPLETED.")] = "",
     order_by: Annotated[
         str, typer.Option("--order-by", "--order_by", help='Metrics, such as "accuracy desc".')
     ] = "",
-    allow_stale: StaleOption = False,
+    page_size: PageSize = 1000,
+    allow_stale: Stale = False,
 ) -> None:
     """List programs, newest first unless an order is given."""
-    invocation = Invocation.of(context)
-
-    async def command(client: AsyncClient) -> None:
-        name = await find_experiment(client, experiment)
-        summary = await client.get_summary(name, allow_stale=allow_stale)
-        programs = client.list_programs(
-            name,
-            state=state,
-            order_by=order_by,
-            omit_content=True,
-            allow_stale=allow_stale,
-            page_size=1000,
-        )
-        show_programs(invocation.output, [each async for each in programs], summary)
-
-    invocation.with_client(command)
+    summary = await find_summary(ae.client, experiment, allow_stale=allow_stale)
+    programs = ae.client.list_programs(
+        summary.experiment.name,
+        state=state,
+        order_by=order_by,
+        omit_content=True,
+        allow_stale=allow_stale,
+        page_size=page_size,
+    )
+    show_programs(ae.output, [each async for each in programs], summary)
 
 
-def show_programs(
-    output: Output, programs: Sequence[pb.AlphaEvolveProgram], summary: pb.ExperimentSummary
+@program.command()
+@command
+async def show(
+    ae: Invocation,
+    program: Program,
+    experiment: WithinExperiment = "",
+    code: Annotated[bool, typer.Option("--code", help="Show its source code.")] = False,
+    insights: Annotated[bool, typer.Option("--insights", help="Show its insights.")] = False,
+    output_file: Annotated[
+        Path | None, typer.Option(help="Save its code. For several files, this is a folder.")
+    ] = None,
 ) -> None:
-    if output.json:
-        return output.result([as_json(each) for each in programs])
-    scores = [measured_scores(each, summary.scoring) for each in programs]
-    metrics = dict.fromkeys(
-        [m.name for m in summary.scoring.metrics] + [m for s in scores for m in s]
+    """Show a program's scores. With --json, all of it."""
+    found = await ae.client.get_program(await find_program(ae.client, program, experiment))
+    summary = await ae.client.get_summary(ExperimentName.within(found.name))
+    if output_file and len(found.content.files) == 1:
+        output_file.write_bytes(found.content.files[0].content.encode())
+    elif output_file:
+        write_files(output_file, found.content)
+    scores = measured_scores(found, summary.scoring)
+    parents = ", ".join(map(nickname, found.parent_programs)) or "none"
+    ae.output.result(
+        as_json(found),
+        text(f"{nickname(found.name)} is {ProgramState.Name(found.state)}.", "bold"),
+        *filter(None, [found.name, f"Parents: {parents}", found.content.description]),
+        *describe_evaluation(found.evaluation, scores, insights=insights),
     )
+    for file in found.content.files if code else ():
+        ae.output.say(text(f"\n{file.path}", "bold"))
+        ae.output.say(file.content.removesuffix("\n"))
 
-    def note(program: pb.AlphaEvolveProgram) -> str:
-        if program.name == summary.experiment.initial_alpha_evolve_program:
-            return "seed"
-        failure = failure_of(program.evaluation) if program.state == ProgramState.COMPLETED else ""
-        return shortened(" ".join(failure.split()), 60)
 
-    rows = (
-        (
-            ProgramName(each.name).id,
-            ProgramState.Name(each.state),
-            *map(score.get, metrics),
-            note(each),
+@program.command()
+@command
+async def diff(
+    ae: Invocation,
+    program: Program,
+    experiment: WithinExperiment = "",
+    seed: Annotated[bool, typer.Option("--seed", help="Compare with the seed instead.")] = False,
+) -> None:
+    """Show what a program changed in its first parent."""
+    client = ae.client
+    found = await client.get_program(await find_program(client, program, experiment))
+    if seed:
+        base = await get_seed(client, await client.get_summary(ExperimentName.within(found.name)))
+    elif found.parent_programs:
+        base = await client.get_program(found.parent_programs[0])
+    else:
+        raise Error(
+            f"{nickname(found.name)} has no parent.", remedy="See `ae program show --code`."
         )
-        for each, score in zip(programs, scores, strict=True)
-    )
-    headings = ("Program", "State", *metrics, "Note")
-    return output.result(None, table(headings, rows) if programs else "There are no such programs.")
+    changes = unified_diff(texts_of(base.content), texts_of(found.content))
+    document = {"program": found.name, "base": base.name, "diff": changes}
+    ae.output.result(document, coloured_diff(changes.removesuffix("\n")))
+
+
+program.command()(scoring.evaluate)
+program.command()(scoring.acquire)
+program.command()(scoring.submit)

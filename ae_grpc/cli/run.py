@@ -5,19 +5,21 @@ from typing import Annotated
 
 import typer
 
+from ae_grpc.cli.arguments import Yes
 from ae_grpc.cli.evaluating import Evaluating, Ranking, TaskArgument
 from ae_grpc.cli.generating import Generating
-from ae_grpc.cli.invocation import Invocation
+from ae_grpc.cli.invocation import Invocation, command
 from ae_grpc.cli.serving import Serving
-from ae_grpc.client.aio import AsyncClient
 from ae_grpc.demo import CIRCLES
 from ae_grpc.task import rules
 from ae_grpc.task.folder import Task
+from ae_grpc.task.settings import add_default_models
 from ae_grpc.worker.launching import Launcher, Unfinished
 
 
-def run(
-    context: typer.Context,
+@command
+async def run(
+    ae: Invocation,
     task_dir: TaskArgument,
     evaluating: Evaluating,
     ranking: Ranking,
@@ -38,72 +40,60 @@ def run(
     join: Annotated[
         bool, typer.Option("--join", help="Join an unfinished run despite changes.")
     ] = False,
-    yes: Annotated[
-        bool, typer.Option("--yes", "-y", help="Launch on Google without asking.")
-    ] = False,
+    yes: Yes = False,
 ) -> None:
     """Evolve a task's seed, and show the best program. Run it again to rejoin."""
     if new and join:
         raise typer.BadParameter("--new and --join contradict each other.")
-    invocation = Invocation.of(context)
-    invocation.local |= local
-    invocation.generating = generating
-    output = invocation.output
-    with invocation.reporting_errors():
-        task = Task.load(
-            task_dir,
-            evaluator=evaluating.evaluator,
-            max_programs=max_programs,
-            concurrency=concurrency,
-            default_concurrency=min(serving.workers or 1, rules.MAX_CONCURRENCY),
-        )
-        task = ranking.applied_to(task)
-
-    async def command(client: AsyncClient) -> None:
-        def confirm() -> None:
-            output.notice(_launch_plan(task, client.engine))
-            if not (yes or invocation.project):
-                output.confirm("Launch?")
-
-        unfinished = (
-            Unfinished.LEAVE if new else Unfinished.JOIN if join else Unfinished.JOIN_IF_UNCHANGED
-        )
-        with serving.evaluator(task, evaluating.limits) as evaluator:
-            launcher = Launcher(client, task, evaluator, output.notice, confirm)
-            experiment = await launcher.join_or_launch(unfinished)
-            again = f"run the same command again{' without --new' if new else ''}"
-            await serving.attend(client, experiment, task, evaluator, output, again)
-
-    invocation.with_client(command)
+    ae.local, ae.generating = ae.local or local, generating
+    task = evaluating.load(
+        task_dir,
+        max_programs=max_programs,
+        concurrency=concurrency,
+        default_concurrency=min(serving.workers or 1, rules.MAX_CONCURRENCY),
+    )
+    add_default_models(task.config, ae.target.profile.models)
+    unfinished = (
+        Unfinished.LEAVE if new else Unfinished.JOIN if join else Unfinished.JOIN_IF_UNCHANGED
+    )
+    await _evolve(ae, ranking.applied_to(task), evaluating, serving, unfinished, yes=yes)
 
 
-def demo(context: typer.Context) -> None:
+@command
+async def demo(ae: Invocation) -> None:
     """Pack 26 circles into a square, on the local engine."""
-    Invocation.of(context).output.notice(
+    ae.output.notice(
         "Packing 26 circles into a unit square, for the largest sum of radii.\n"
         "No language model is involved: the local engine changes constants and small expressions."
     )
     for name in ("AE_MODEL_URL", "AE_MODEL"):
         os.environ.pop(name, None)
+    ae.local, ae.generating = True, Generating()
+    task = Task.load(CIRCLES, max_programs=500, concurrency=4)
     # Its candidates are our own code with other numbers, so it runs where there is no sandbox.
-    evaluating = Evaluating(timeout=5, no_sandbox=True)
-    run(
-        context,
-        CIRCLES,
-        evaluating,
-        Ranking(),
-        Serving(),
-        Generating(),
-        local=True,
-        new=True,
-        max_programs=500,
-        concurrency=4,
-    )
+    await _evolve(ae, task, Evaluating(timeout=5, no_sandbox=True), Serving(), Unfinished.LEAVE)
 
 
-def _launch_plan(task: Task, engine: str) -> str:
-    files = "".join(f"\n  {file.path} ({len(file.content)} characters)" for file in task.seed.files)
-    return (
-        f"The problem description and these files go to {engine}:{files}\n"
-        f"Google bills for up to {task.config.run_settings.max_programs - 1} candidates."
-    )
+async def _evolve(
+    ae: Invocation,
+    task: Task,
+    evaluating: Evaluating,
+    serving: Serving,
+    unfinished: Unfinished,
+    *,
+    yes: bool = False,
+) -> None:
+    def confirm() -> None:
+        files = "".join(f"\n  {f.path} ({len(f.content)} characters)" for f in task.seed.files)
+        ae.output.notice(
+            f"The problem description and these files go to {ae.client.engine}:{files}\n"
+            f"Google bills for up to {task.config.run_settings.max_programs - 1} candidates."
+        )
+        if not (yes or ae.project):
+            ae.output.confirm("Launch?")
+
+    with serving.evaluator(task, evaluating) as evaluator:
+        launcher = Launcher(ae.client, task, evaluator, ae.output.notice, confirm)
+        experiment = await launcher.join_or_launch(unfinished)
+        again = "run the same command again" + " without --new" * (unfinished is Unfinished.LEAVE)
+        await serving.attend(ae, experiment, task, evaluator, again)

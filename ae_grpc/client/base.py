@@ -1,6 +1,7 @@
 """What `Client` and `AsyncClient` share: everything but the call itself."""
 
 import inspect
+import logging
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, TypeVar
@@ -12,13 +13,15 @@ from ae_grpc import v1alpha as pb
 from ae_grpc.client import calls
 from ae_grpc.client.endpoint import Endpoint, policy_of
 from ae_grpc.errors import ApiError, DeadlineExceededError, UnavailableError
-from ae_grpc.rpcs import method_of
+from ae_grpc.rpcs import method_of, resource_of
 from ae_grpc.v1alpha import (
     alpha_evolve_service_pb2_grpc,
     engine_service_pb2_grpc,
     proxy_service_pb2_grpc,
     session_service_pb2_grpc,
 )
+
+_log = logging.getLogger("ae_grpc")
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 _PROXY_GONE = (pb.ErrorReason.ERROR_REASON_UNSPECIFIED, pb.ErrorReason.ERROR_REASON_SHUTTING_DOWN)
@@ -50,8 +53,11 @@ class BaseClient:
     def _invoke(self, call: calls.Call[Any]) -> Any:
         """Starts a call on its stub, and returns whatever the stub does."""
         request, method = call.request, method_of(call.request)
-        if isinstance(request, pb.LaunchExperimentRequest) and not request.parent:
+        if isinstance(request, pb.LaunchExperimentRequest) and not (
+            request.parent or request.experiment
+        ):
             request.parent = self.engine
+        _log.debug("%s %s", method.name, resource_of(request))
         return self._rpcs[method.name](
             request,
             timeout=policy_of(method).timeout if call.timeout is None else call.timeout,

@@ -213,6 +213,7 @@ def launch_experiment(
     seed_evaluation: pb.AlphaEvolveProgramEvaluation | None = None,
     *,
     engine: str = "",
+    experiment: str = "",
     request_id: str = "",
     main_metric: str = "",
     minimize: Iterable[str] = (),
@@ -222,10 +223,12 @@ def launch_experiment(
 ) -> Call[pb.Launch]:
     """Creates, seeds and starts an experiment in `engine`, which by default is the client's.
 
-    Repeating a `request_id` continues that launch, and needs no other argument.
+    Repeating a `request_id` continues that launch, and needs no other argument. Given an
+    `experiment` that was created already, it only seeds and starts that.
     """
     request = pb.LaunchExperimentRequest(
         parent=engine,
+        experiment=experiment,
         request_id=request_id or uuid.uuid4().hex,
         config=config,
         seed=seed,

@@ -1,16 +1,17 @@
-"""Choosing a proxy and an engine, from arguments or else from the environment."""
+"""Choosing a proxy and an engine, from arguments, the environment or the active profile."""
 
 import os
 from dataclasses import dataclass
 from typing import Self, TypedDict, Unpack
 
-from ae_grpc import names
+from ae_grpc import names, profiles
 from ae_grpc.client.aio import AsyncClient
 from ae_grpc.client.blocking import Client
 from ae_grpc.client.endpoint import Endpoint
 from ae_grpc.client.private import PrivateProxy
 from ae_grpc.errors import Error
 from ae_grpc.generation import Generation
+from ae_grpc.profiles import Profile
 
 _BOOLEANS = {"": None, "1": True, "true": True, "0": False, "false": False}
 
@@ -45,28 +46,35 @@ class Target:
 
     proxy: Endpoint | PrivateProxy
     engine: str
+    profile: Profile
 
     @classmethod
     def choose(cls, address: str | None = None, **options: Unpack[ConnectOptions]) -> Self:
         """Decides without starting or calling anything."""
-        env, engine = os.environ, ""
+        env = os.environ
+        profile = Profile() if options.get("local") else profiles.load()
         shared = address or env.get("AE_PROXY")
-        if options.get("local") or not (shared or options.get("project") or env.get("AE_PROJECT")):
+        project = options.get("project") or env.get("AE_PROJECT") or profile.project
+        if options.get("local") or not (shared or project):
             # Only an explicit None leaves the settings of a running proxy as they are.
             generation = options["generation"] if "generation" in options else Generation.choose()
-            return cls(PrivateProxy("local", generation), "")
-        if project := options.get("project") or env.get("AE_PROJECT"):
-            engine = names.EngineName.of(
-                project,
-                options.get("location") or env.get("AE_LOCATION") or names.DEFAULT_LOCATION,
-                options.get("engine") or env.get("AE_ENGINE") or names.DEFAULT_ENGINE,
-            )
+            return cls(PrivateProxy("local", generation), "", Profile())
+        engine = project and names.EngineName.of(
+            project,
+            options.get("location") or env.get("AE_LOCATION") or profile.location,
+            options.get("engine") or env.get("AE_ENGINE") or profile.engine,
+            profile.collection,
+        )
         if not shared:
-            return cls(PrivateProxy(env.get("AE_GOOGLE_URL") or "google"), engine)
+            return cls(
+                PrivateProxy(_upstream(env.get("AE_GOOGLE_URL") or profile.base_url)),
+                engine,
+                profile,
+            )
         token = options.get("token") or env.get("AE_PROXY_TOKEN", "")
         ca_file = options.get("ca_file") or env.get("AE_PROXY_CA_FILE")
         tls = _tls_setting() if options.get("tls") is None else options["tls"]
-        return cls(Endpoint(shared.strip(), token.strip(), ca_file, tls), engine)
+        return cls(Endpoint(shared.strip(), token.strip(), ca_file, tls), engine, profile)
 
     def endpoint(self) -> Endpoint:
         """Returns where to call, after starting the private proxy if need be."""
@@ -87,6 +95,19 @@ def connect_async(address: str | None = None, **options: Unpack[ConnectOptions])
     """Like `connect`, within an event loop. It blocks only while a private proxy starts."""
     target = Target.choose(address, **options)
     return AsyncClient(target.endpoint(), target.engine)
+
+
+async def engine_for(client: AsyncClient) -> str:
+    """Returns the client's engine or, in front of the local engine, the default one."""
+    if not client.engine and (await client.get_proxy_status()).upstream != "local":
+        raise Error("This proxy's upstream is Google.", remedy="Give --project, or set AE_PROJECT.")
+    return client.engine or names.EngineName.of(names.LOCAL_PROJECT)
+
+
+def _upstream(base_url: str) -> str:
+    if not base_url or base_url.rstrip("/").endswith("discoveryengine.googleapis.com"):
+        return "google"
+    return base_url if "://" in base_url else f"https://{base_url}"
 
 
 def _tls_setting() -> bool | None:

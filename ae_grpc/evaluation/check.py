@@ -33,7 +33,7 @@ class Finding:
     message: str
 
 
-async def check(task: Task, limits: Limits) -> AsyncIterator[Finding]:
+async def findings_for(task: Task, limits: Limits) -> AsyncIterator[Finding]:
     """Yields what it finds as it goes, and stops at an error that makes the rest pointless."""
     problems = [*_marker_errors(task.seed)] or [
         *rules.seed_problems(task.seed, task.config.program_language)

@@ -1,52 +1,101 @@
-"""Finding experiments by the names that people use for them."""
+"""Finding experiments and programs by the names that people use for them."""
 
+import functools
 import hashlib
 import random
-
-import coolname
+from collections.abc import Iterable
+from typing import TypeVar
 
 from ae_grpc import v1alpha as pb
 from ae_grpc.client.aio import AsyncClient
 from ae_grpc.errors import Error
-from ae_grpc.names import ANY, ExperimentName, SessionName
+from ae_grpc.names import ANY, ExperimentName, ProgramName, ResourceName, SessionName
+
+_Name = TypeVar("_Name", bound=ResourceName)
 
 
-def nickname(experiment: str) -> str:
-    """Returns two words that depend on the experiment's name alone."""
-    seed = hashlib.sha256(experiment.encode()).digest()[:8]
-    coolname.replace_random(random.Random(int.from_bytes(seed)))
+@functools.lru_cache(maxsize=1024)
+def nickname(name: str) -> str:
+    """Returns two words that depend on the name alone, and are those that Google's CLI shows."""
+    import coolname  # It takes a while to load its words.
+
+    coolname.replace_random(
+        random.Random(int.from_bytes(hashlib.sha256(name.encode()).digest()[:8]))
+    )
     try:
-        return f"exp-{coolname.generate_slug(2)}"
+        return f"{'prog' if '/alphaEvolvePrograms/' in name else 'exp'}-{coolname.generate_slug(2)}"
     finally:
         coolname.replace_random(None)
 
 
-async def list_experiments(client: AsyncClient) -> list[pb.AlphaEvolveExperiment]:
+async def list_experiments(
+    client: AsyncClient, *, page_size: int = 0, allow_stale: bool = False
+) -> list[pb.AlphaEvolveExperiment]:
     """Returns, newest first, those of the client's engine or else all that the proxy knows."""
     if client.engine:
-        found = [e async for e in client.list_experiments(SessionName.under(client.engine, ANY))]
-    else:
-        known = client.list_known_experiments()
-        found = [await client.get_experiment(each.name, allow_stale=True) async for each in known]
-    return sorted(found, key=lambda each: each.create_time.ToMicroseconds(), reverse=True)
+        try:
+            found = client.list_experiments(
+                SessionName.under(client.engine, ANY), page_size=page_size
+            )
+            return _newest_first([each async for each in found])
+        except Error:
+            if not allow_stale:
+                raise
+            return await _known(client)
+    return [
+        await client.get_experiment(each.name, allow_stale=True) for each in await _known(client)
+    ]
 
 
 async def find_experiment(client: AsyncClient, wanted: str) -> ExperimentName:
-    """Takes a nickname, an ID or a full name. Upstream is asked only if the proxy has no match."""
+    """Takes a nickname, an ID, a full name, or "" for the newest that the proxy knows.
+
+    Upstream is asked only if the proxy has no match.
+    """
     if "/" in wanted:
         return ExperimentName(wanted)
-    matches = _matching(wanted, [each async for each in client.list_known_experiments()])
-    if not matches and client.engine:
-        matches = _matching(wanted, await list_experiments(client))
-    if not matches:
-        raise Error(f"There is no experiment {wanted!r}.", remedy="See `ae experiment list`.")
+    for ask in (_known, list_experiments)[: 1 + bool(client.engine)]:
+        names = [ExperimentName(each.name) for each in await ask(client)]
+        if found := _only(wanted, names) if wanted else next(iter(names), None):
+            return found
+    problem = f"There is no experiment {wanted!r}." if wanted else "There are no experiments."
+    raise Error(problem, remedy="See `ae experiment list`.")
+
+
+async def find_summary(
+    client: AsyncClient, wanted: str, *, allow_stale: bool = False
+) -> pb.ExperimentSummary:
+    return await client.get_summary(await find_experiment(client, wanted), allow_stale=allow_stale)
+
+
+async def find_program(client: AsyncClient, wanted: str, experiment: str = "") -> ProgramName:
+    """Takes a nickname, an ID or a full name. Without `experiment`, newer ones come first."""
+    if "/" in wanted:
+        return ProgramName(wanted)
+    if experiment:
+        places: list[str] = [await find_experiment(client, experiment)]
+    else:
+        places = [each.name for each in await _known(client)]
+    for place in places:
+        programs = client.list_programs(place, omit_content=True, allow_stale=True, page_size=1000)
+        if found := _only(wanted, [ProgramName(each.name) async for each in programs]):
+            return found
+    raise Error(f"There is no program {wanted!r}.", remedy="See `ae program list`.")
+
+
+async def _known(client: AsyncClient) -> list[pb.AlphaEvolveExperiment]:
+    return _newest_first([each async for each in client.list_known_experiments(page_size=1000)])
+
+
+def _newest_first(found: Iterable[pb.AlphaEvolveExperiment]) -> list[pb.AlphaEvolveExperiment]:
+    return sorted(found, key=lambda each: each.create_time.ToMicroseconds(), reverse=True)
+
+
+def _only(wanted: str, names: list[_Name]) -> _Name | None:
+    matches = [name for name in names if name.id == wanted]
+    if not matches and "-" in (slug := wanted.lower()):
+        matches = [n for n in names if slug in (nickname(n), nickname(n).partition("-")[2])]
     if len(matches) > 1:
         listed = "".join(f"\n{name}" for name in matches)
-        raise Error(f"{wanted!r} fits several experiments:{listed}", remedy="Give the full name.")
-    return matches[0]
-
-
-def _matching(wanted: str, experiments: list[pb.AlphaEvolveExperiment]) -> list[ExperimentName]:
-    slug = wanted.lower().removeprefix("exp-")
-    names = (ExperimentName(each.name) for each in experiments)
-    return [name for name in names if wanted == name.id or nickname(name) == f"exp-{slug}"]
+        raise Error(f"{wanted!r} fits several:{listed}", remedy="Give the ID or the full name.")
+    return next(iter(matches), None)

@@ -1,15 +1,34 @@
 """Which programs are best, and what their scores mean to a person."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from ae_grpc import v1alpha as pb
 from ae_grpc.client.aio import AsyncClient
 from ae_grpc.errors import Error
 from ae_grpc.scores import failure_of, float32, negate_minimized, scores_of
+from ae_grpc.states import ProgramState
 
 
 def main_metric(scoring: pb.Scoring) -> str:
     return scoring.metrics[0].name if scoring.metrics else ""
+
+
+def metrics_of(scoring: pb.Scoring, scores: Iterable[Mapping[str, float]]) -> list[str]:
+    """Returns the experiment's metrics, and then any others that its programs have."""
+    return list(
+        dict.fromkeys([*(m.name for m in scoring.metrics), *(m for s in scores for m in s)])
+    )
+
+
+def require_metrics(scoring: pb.Scoring, names: Iterable[str]) -> None:
+    known = metrics_of(scoring, ())
+    if unknown := [name for name in names if name not in known]:
+        raise Error(f"There is no metric {unknown[0]!r}. There are: {', '.join(known)}.")
+
+
+def why_failed(program: pb.AlphaEvolveProgram) -> str:
+    return failure_of(program.evaluation) if program.state == ProgramState.COMPLETED else ""
 
 
 def fitness(program: pb.AlphaEvolveProgram, metric: str) -> float | None:

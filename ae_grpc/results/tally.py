@@ -5,9 +5,13 @@ from collections import Counter
 
 from ae_grpc import v1alpha as pb
 from ae_grpc.results.ranking import Standing, beats
-from ae_grpc.scores import failure_of, scores_of
+from ae_grpc.scores import failure_of, follow_results, scores_of
 
 _SUSPICIOUS_TIES = 10
+
+
+def tokens_of(experiment: pb.AlphaEvolveExperiment) -> int:
+    return experiment.stats.input_token_count + experiment.stats.output_token_count
 
 
 class Tally:
@@ -15,12 +19,15 @@ class Tally:
 
     Attributes:
         causes: The failures seen in events, by cause.
+        records: Each program that was the best so far.
     """
 
     def __init__(self, standing: Standing) -> None:
         self.standing = standing
         self.evaluated = standing.summary.evaluated_count
         self.failed = standing.summary.failed_count
+        self.tokens = tokens_of(standing.summary.experiment)
+        self.records = [standing.best]
         self.causes: Counter[str] = Counter()
         self._ties: int | None = 0  # None once any score has differed from the seed's.
 
@@ -41,8 +48,12 @@ class Tally:
             self.failed += 1
             self.causes[failure.partition(":")[0][:20]] += 1
             return ""
+        scoring = self.standing.summary.scoring
+        if scoring.inferred:
+            follow_results(scoring, program.evaluation)
         if beats(program, self.standing.best, self.standing.metric):
             self.standing = dataclasses.replace(self.standing, best=program)
+            self.records.append(program)
         tied = scores_of(program.evaluation) == scores_of(self.standing.seed.evaluation)
         self._ties = self._ties + 1 if tied and self._ties is not None else None
         if self._ties == min(_SUSPICIOUS_TIES, max(2, self.budget)):

@@ -18,6 +18,7 @@ class Entry:
     Attributes:
         files: The evaluator's own files: the script, the module, or those that a command names.
         command: The words of a command.
+        arguments: Further ones for a script or a command, after the flags.
         lists_files: It takes `--input-program-file` for each file, and not `--program-dir`.
         module: The function's module.
         root: Where that module is imported from, unless it is installed.
@@ -31,3 +32,4 @@ class Entry:
     module: str = ""
     root: Path = Path()
     function: str = ""
+    arguments: tuple[str, ...] = ()

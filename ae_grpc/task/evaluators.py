@@ -56,6 +56,13 @@ def command_path() -> str:
     return os.pathsep.join(dict.fromkeys([str(Path(sys.executable).parent), *os.get_exec_path()]))
 
 
+def words_of(command: str) -> tuple[str, ...]:
+    try:
+        return tuple(shlex.split(command))
+    except ValueError as error:
+        raise TaskError(f"{command!r} cannot be split into words: {error}.") from None
+
+
 def _file(task: Path, name: str) -> Path | None:
     """Returns an existing file's path: relative if it is within the task."""
     for path in (task / name, Path(name)):
@@ -92,10 +99,7 @@ def _from_module(task: Path, module: str, function: str) -> Entry:
 
 
 def _from_command(task: Path, given: str) -> Entry | None:
-    try:
-        words = shlex.split(given)
-    except ValueError as error:
-        raise TaskError(f"The evaluator command cannot be read: {error}.") from None
+    words = words_of(given)
     if not words or not (shutil.which(words[0], path=command_path()) or _file(task, words[0])):
         return None
     files = {word: file for word in words if (file := _file(task, word))}

@@ -2,7 +2,8 @@
 
 import hashlib
 import os
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -11,7 +12,7 @@ from ae_grpc.errors import TaskError
 from ae_grpc.task import rules, settings
 from ae_grpc.task.blocks import END, START, has_markers, trim_markers
 from ae_grpc.task.entry import Entry
-from ae_grpc.task.evaluators import find_evaluator
+from ae_grpc.task.evaluators import find_evaluator, words_of
 from ae_grpc.task.files import MAX_SOURCE_BYTES, named, take_inventory
 from ae_grpc.task.languages import language_of
 from ae_grpc.task.settings import Settings
@@ -46,6 +47,7 @@ class Task:
         folder: str | os.PathLike[str],
         *,
         evaluator: str | os.PathLike[str] | None = None,
+        arguments: str = "",
         max_programs: int | None = None,
         concurrency: int | None = None,
         default_concurrency: int = rules.DEFAULT_CONCURRENCY,
@@ -56,27 +58,26 @@ class Task:
         Args:
             folder: The task's folder.
             evaluator: A script, `file.py:function`, `package.module:function` or a command.
+            arguments: Further ones for a script or a command, as a shell would split them.
             max_programs: The budget, the seed included.
             concurrency: How many candidates may be unscored at once.
             default_concurrency: The same, if neither this call nor the file says.
             seed: The seed of an experiment that exists, in place of the folder's.
         """
-        root = Path(folder).resolve()
-        if not root.is_dir():
-            raise TaskError(f"{folder} is not a folder.", remedy="Give the task's folder.")
+        root = _resolved(folder)
         if callable(evaluator):
             raise TaskError(
                 "A function object cannot be sent into the sandbox.",
                 remedy='Put it at the top level of a file, and name it as "file.py:function".',
             )
-        toml, problem = named(root, settings.NAME), named(root, _PROBLEM)
-        chosen, overrides = settings.parse_settings(read_text(toml) if toml else "")
+        problem = named(root, _PROBLEM)
+        chosen, overrides = read_config(named(root, settings.NAME))
         entry = find_evaluator(root, os.fspath(evaluator or chosen.evaluator))
-        seed = seed or _read_seed(root, entry, chosen.files)
+        entry = replace(entry, arguments=words_of(arguments))
+        seed = seed or read_seed(root, entry.files)
         config = pb.AlphaEvolveExperimentConfig(
             title=root.name[: rules.MAX_TITLE],
-            problem_description=(problem and read_text(problem).strip())
-            or "Change the evolve blocks so that the program scores higher.",
+            problem_description=(problem and read_text(problem).strip()) or rules.DEFAULT_PROBLEM,
             program_language=language_of(seed.files[0].path).name,
         )
         config.MergeFrom(overrides)
@@ -90,7 +91,7 @@ class Task:
         entry = self.evaluator
         parts = [each.SerializeToString(deterministic=True) for each in (self.seed, self.config)]
         parts += [(self.folder / each).read_bytes() for each in entry.files]
-        call = entry.command, entry.module, entry.function
+        call = entry.command, entry.arguments, entry.module, entry.function
         return hashlib.sha256(repr([parts, call]).encode()).hexdigest()
 
 
@@ -102,10 +103,23 @@ def read_text(path: Path) -> str:
         raise TaskError(f"{path} is not UTF-8 text: {error}.", remedy="Save it as UTF-8.") from None
 
 
-def _read_seed(root: Path, entry: Entry, listed: list[str]) -> pb.AlphaEvolveProgramContent:
+def read_config(file: Path | None) -> tuple[Settings, pb.AlphaEvolveExperimentConfig]:
+    return settings.parse_settings(read_text(file) if file else "")
+
+
+def _resolved(folder: str | os.PathLike[str]) -> Path:
+    if not Path(folder).is_dir():
+        raise TaskError(f"{folder} is not a folder.", remedy="Give the task's folder.")
+    return Path(folder).resolve()
+
+
+def read_seed(
+    folder: Path, evaluator: Collection[Path] = (Path("evaluator.py"),)
+) -> pb.AlphaEvolveProgramContent:
     """Takes `initial_program.*`, every file with markers, and then what is listed."""
-    inventory = take_inventory(root)
-    files = [each for each in (*inventory.files, *inventory.links) if each not in entry.files]
+    root = _resolved(folder)
+    inventory, listed = take_inventory(root), read_config(named(root, settings.NAME))[0].files
+    files = [each for each in (*inventory.files, *inventory.links) if each not in evaluator]
     for name in listed:
         if Path(name) not in files or not (root / name).is_file():
             raise TaskError(

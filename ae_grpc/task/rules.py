@@ -16,6 +16,7 @@ from ae_grpc.times import seconds_in
 
 DEFAULT_MAX_PROGRAMS = 100
 DEFAULT_CONCURRENCY = 1
+DEFAULT_PROBLEM = "Change the evolve blocks so that the program scores higher."
 MAX_PROGRAMS = 100_000
 MAX_CONCURRENCY = 30
 MAX_TITLE = 256

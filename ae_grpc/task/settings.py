@@ -2,7 +2,7 @@
 
 import difflib
 import tomllib
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -54,6 +54,30 @@ def parse_config(
         return json_format.ParseDict(_checked(document, config.DESCRIPTOR, other_keys), config)
     except json_format.ParseError as error:
         raise ValueError(str(error)) from None
+
+
+def parse_models(specs: Iterable[str]) -> list[dict[str, Any]]:
+    """Reads a bare name, or `name=N,weight=W` with any other field of a model."""
+    models = [
+        {
+            key.strip() if equals else "name": (value if equals else key).strip()
+            for key, equals, value in (each.partition("=") for each in spec.split(","))
+        }
+        for spec in specs
+        if spec
+    ]
+    config = pb.AlphaEvolveExperimentConfig()
+    add_default_models(config, models)
+    return [json_format.MessageToDict(each) for each in config.generation_settings.models]
+
+
+def add_default_models(config: pb.AlphaEvolveExperimentConfig, models: object) -> None:
+    """Sets the mixture, unless the config has one."""
+    if models and not config.generation_settings.models:
+        try:
+            config.MergeFrom(parse_config({"generation_settings": {"models": models}}))
+        except ValueError as error:
+            raise TaskError(f"The models cannot be read: {error}") from None
 
 
 def seconds_from(value: object) -> float:

@@ -39,6 +39,7 @@ class LaunchExperimentRequest(_message.Message):
     MINIMIZED_METRICS_FIELD_NUMBER: _builtins.int
     TASK_KEY_FIELD_NUMBER: _builtins.int
     TASK_VERSION_FIELD_NUMBER: _builtins.int
+    EXPERIMENT_FIELD_NUMBER: _builtins.int
     parent: _builtins.str
     """The engine. It may be left out on the local engine."""
     request_id: _builtins.str
@@ -51,6 +52,10 @@ class LaunchExperimentRequest(_message.Message):
     """Any text that identifies the task, for FindLaunch."""
     task_version: _builtins.str
     """Any text that changes when the task does. It is stored and returned."""
+    experiment: _builtins.str
+    """An experiment that is CREATED, to seed and start in place of a new one. `parent` and `config`
+    are then ignored.
+    """
     @_builtins.property
     def config(self) -> _experiment_pb2.AlphaEvolveExperimentConfig:
         """The experiment's config. If unset, `max_programs` is 100 and `concurrency` is 1."""
@@ -79,10 +84,11 @@ class LaunchExperimentRequest(_message.Message):
         minimized_metrics: _abc.Iterable[_builtins.str] | None = ...,
         task_key: _builtins.str = ...,
         task_version: _builtins.str = ...,
+        experiment: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "seed", b"seed", "seed_evaluation", b"seed_evaluation"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "main_metric", b"main_metric", "minimized_metrics", b"minimized_metrics", "parent", b"parent", "request_id", b"request_id", "seed", b"seed", "seed_evaluation", b"seed_evaluation", "task_key", b"task_key", "task_version", b"task_version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "experiment", b"experiment", "main_metric", b"main_metric", "minimized_metrics", b"minimized_metrics", "parent", b"parent", "request_id", b"request_id", "seed", b"seed", "seed_evaluation", b"seed_evaluation", "task_key", b"task_key", "task_version", b"task_version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from ae_grpc import v1alpha as pb
 from ae_grpc.client.aio import AsyncClient
+from ae_grpc.client.connecting import engine_for
 from ae_grpc.errors import Error, NotFoundError, TaskError
 from ae_grpc.evaluation.evaluator import Evaluator, evaluate_seed
 from ae_grpc.names import EngineName
@@ -44,10 +45,7 @@ class Launcher:
         """Returns the name of the experiment to serve."""
         # The one call that does not persist, so that a wrong address fails at once.
         local = (await self.client.get_proxy_status()).upstream == "local"
-        if not local and not self.client.engine:
-            raise Error(
-                "This proxy's upstream is Google.", remedy="Give --project, or set AE_PROJECT."
-            )
+        await engine_for(self.client)
         persist = Persistence(self.notify)
         last = await persist(self._last_launch)
         state = await persist(lambda: self._state_of(last))

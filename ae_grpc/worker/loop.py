@@ -5,12 +5,13 @@ import contextlib
 import logging
 import os
 import socket
+import sys
 from collections.abc import Callable
 from typing import TypedDict, Unpack
 
 from ae_grpc import v1alpha as pb
 from ae_grpc.client.aio import AsyncClient
-from ae_grpc.errors import ApiError, Error, FailedPreconditionError
+from ae_grpc.errors import ApiError, FailedPreconditionError, StalledError
 from ae_grpc.evaluation.evaluator import Evaluator, require_evaluator
 from ae_grpc.evaluation.limits import cores
 from ae_grpc.times import seconds_in
@@ -24,10 +25,6 @@ _log = logging.getLogger("ae_grpc")
 _MAX_WAIT_SECONDS = 15.0
 
 
-class StalledError(Error):
-    """No candidate came within the worker's `stall_limit`."""
-
-
 class WorkerOptions(TypedDict, total=False):
     """The options of a `Worker`.
 
@@ -35,6 +32,7 @@ class WorkerOptions(TypedDict, total=False):
         workers: Evaluations at once; by default, one for each core.
         resume: Resume the experiment when it pauses, instead of waiting for someone else to.
         stall_limit: Seconds without a candidate after which to raise `StalledError`.
+        max_candidates: How many to take before it returns.
         lease_duration: Seconds until the proxy gives up on this worker if it falls silent.
         notify: Takes notices for people; by default they are logged as warnings.
         on_event: Takes the experiment's events, which include other workers' results.
@@ -44,6 +42,7 @@ class WorkerOptions(TypedDict, total=False):
     workers: int | None
     resume: bool
     stall_limit: float | None
+    max_candidates: int | None
     lease_duration: float | None
     notify: Notify
     on_event: Callable[[pb.ExperimentEvent], None]
@@ -70,9 +69,11 @@ class Worker:
         self._persist = Persistence(self._notify)
         self._cursor = options.get("cursor", "")
         self._notice = ""
+        self._left = options.get("max_candidates") or sys.maxsize
+        self._asking: asyncio.Task[pb.LeaseProgramsResponse] | None = None
 
     async def run(self) -> None:
-        """Returns when the experiment has completed or failed.
+        """Returns when the experiment has completed or failed, or after `finish`.
 
         If it is cancelled, running evaluations are killed and their candidates released, and
         results that are ready are still recorded.
@@ -80,31 +81,48 @@ class Worker:
         try:
             async with asyncio.TaskGroup() as group:
                 watching = group.create_task(self._keep_watching())
-                await self._serve(group)
-                await asyncio.wait([watching], timeout=_MAX_WAIT_SECONDS)
+                if await self._serve(group):
+                    await asyncio.wait([watching], timeout=_MAX_WAIT_SECONDS)
                 watching.cancel()
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
 
-    async def _serve(self, group: asyncio.TaskGroup) -> None:
+    def finish(self) -> None:
+        """Takes no more work. Evaluations in hand are finished and recorded."""
+        self._left = 0
+        if self._asking:
+            self._asking.cancel()
+
+    async def _serve(self, group: asyncio.TaskGroup) -> bool:
+        """Says whether the experiment has ended."""
         running: set[asyncio.Task[None]] = set()
-        while True:
-            if len(running) >= self._slots:
+        failure = None
+        while self._left:
+            if len(running := {task for task in running if not task.done()}) >= self._slots:
                 await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
-            running = {task for task in running if not task.done()}
+                continue
+            asking = self._ask(min(self._slots - len(running), self._left))
+            self._asking = asyncio.create_task(asking)
             try:
-                lease = await self._ask(self._slots - len(running))
-            except Error:
-                if running:  # What is being evaluated is paid for, and can still be recorded.
-                    await asyncio.wait(running)
-                raise
-            for program in lease.programs:
-                assignment = Assignment(self._client, self._persist, program, lease)
-                running.add(group.create_task(assignment.carry_out(self._evaluator)))
+                await asyncio.wait([self._asking])
+            finally:
+                self._asking.cancel()
+            if self._asking.cancelled() or (failure := self._asking.exception()):
+                break
+            lease = self._asking.result()
             if lease.outcome == _Lease.OUTCOME_ENDED:
                 for task in running:
                     task.cancel()
-                return
+                return True
+            self._left = max(0, self._left - len(lease.programs))
+            for program in lease.programs:
+                assignment = Assignment(self._client, self._persist, program, lease)
+                running.add(group.create_task(assignment.carry_out(self._evaluator)))
+        if running:  # What is being evaluated is paid for, and can still be recorded.
+            await asyncio.wait(running)
+        if failure:
+            raise failure
+        return False
 
     async def _ask(self, count: int) -> pb.LeaseProgramsResponse:
         lease = await self._persist(

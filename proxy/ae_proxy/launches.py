@@ -8,6 +8,7 @@ from ae_grpc.client.base import result_of
 from ae_grpc.errors import (
     AbortedError,
     AlreadyExistsError,
+    FailedPreconditionError,
     InvalidArgumentError,
     NotFoundError,
 )
@@ -60,6 +61,14 @@ class Launches:
         return self._describe(row)
 
     async def _register(self, request: pb.LaunchExperimentRequest) -> None:
+        if request.experiment:
+            existing = await self._experiments.get(self._projects.admit(request.experiment))
+            request.experiment, request.parent = existing.name, EngineName.within(existing.name)
+            known = self._runtime.db.read.row(
+                "SELECT 1 FROM launches WHERE request_id = ?", request.request_id
+            )
+            if existing.state != ExperimentState.CREATED and not known:
+                raise FailedPreconditionError("The experiment has been started already.")
         EngineName(request.parent)
         _scoring_of(request)
         run = request.config.run_settings
@@ -78,7 +87,13 @@ class Launches:
     def _essence(self, request: pb.LaunchExperimentRequest) -> object:
         """Leaves out the seed's scores, since timings differ from one measurement to the next."""
         metrics = request.main_metric, set(request.minimized_metrics)
-        return self._projects.canonical(request.parent), request.config, request.seed, metrics
+        return (
+            request.experiment,
+            self._projects.canonical(request.parent),
+            request.config,
+            request.seed,
+            metrics,
+        )
 
     async def _continue(self, request_id: str) -> None:
         row, db = self._load(request_id), self._runtime.db
@@ -86,7 +101,8 @@ class Launches:
         self._projects.admit(request.parent)
         if row["started"]:
             return
-        name = row["experiment"] or await self._create_experiment(request, row["session_id"])
+        name = row["experiment"] or request.experiment
+        name = name or await self._create_experiment(request, row["session_id"])
         await db.run("UPDATE launches SET experiment = ? WHERE id = ?", name, row["id"])
         experiment, chosen = await self._experiments.get(name, max_age=0), _scoring_of(request)
         await db.write(lambda tx: scoring.save(tx, experiment.id, chosen, request.seed))

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 
 from ae_grpc import v1alpha as pb
 from ae_grpc.errors import ApiError, InvalidArgumentError
+from ae_grpc.scores import follow_results
 from ae_grpc.states import ENDED, ProgramState
 from ae_proxy.cache.experiments import Experiments, experiment_by_id
 from ae_proxy.cache.programs import Programs, tolerating
@@ -52,10 +53,15 @@ class Watch:
                 "SELECT count(*), total(failed) FROM programs WHERE name = ? AND state = ?",
                 experiment.seed_name, ProgramState.COMPLETED,
             )[0]  # fmt: skip
+            scoring = experiment.scoring
+            newest = """SELECT head FROM programs WHERE experiment = ? AND state = ? AND NOT failed
+                ORDER BY created DESC LIMIT 1"""
+            if scoring.inferred and (row := db.row(newest, experiment.id, ProgramState.COMPLETED)):
+                follow_results(scoring, catalog.program_from(row).evaluation)
             count = "SELECT count(*) FROM submissions WHERE state = ? AND experiment = ?"
             return pb.ExperimentSummary(
                 experiment=experiment.resource,
-                scoring=experiment.scoring if experiment.scoring.metrics else None,
+                scoring=scoring if scoring.metrics else None,
                 evaluated_count=experiment.row["completed"] - seeds,
                 failed_count=experiment.row["failed"] - int(failed_seeds),
                 pending_count=db.value(count, PENDING, experiment.id),

@@ -5,7 +5,6 @@ from ae_grpc.generation import Generation
 from ae_grpc.names import EngineName
 from ae_proxy.engine.local import LocalEngine
 from tests.support import loop, samples
-from tests.support.model import Model
 
 
 class Engine:
@@ -70,9 +69,3 @@ def engine(tmp_path):
     engine = Engine(tmp_path / "engine.db", seed=1)
     yield engine
     engine.close()
-
-
-@pytest.fixture
-def model():
-    with loop.entered(Model().serving()) as server:
-        yield server

@@ -25,6 +25,7 @@ def run(entry: Entry, job: Job, space: Workspace) -> None:
         ]
     else:
         flags += ["--program-dir", str(space.program)]
+    flags += entry.arguments
     if entry.form is Form.COMMAND:
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it.
         os.execvp(entry.command[0], [*entry.command, *flags])

@@ -32,7 +32,7 @@ class ProxyService(ProxyServiceServicer):
     async def LaunchExperiment(
         self, request: pb.LaunchExperimentRequest, context: Context
     ) -> pb.Launch:
-        if not request.parent and request.HasField("config"):
+        if not (request.parent or request.experiment) and request.HasField("config"):
             if self._proxy.upstream_name != "local":
                 raise InvalidArgumentError(
                     "A launch on Google needs an engine.",

@@ -1,0 +1,37 @@
+"""The arguments and options that many commands have."""
+
+from typing import Annotated
+
+import typer
+
+from ae_grpc.cli.invocation import Invocation
+from ae_grpc.client.blocking import Client
+from ae_grpc.errors import Error
+from ae_grpc.results.naming import nickname
+
+
+def _nicknames(context: typer.Context, incomplete: str) -> list[str]:
+    try:
+        with Client(Invocation.of(context).target.endpoint()) as client:
+            known = [nickname(each.name) for each in client.list_known_experiments(timeout=2)]
+    except Error:
+        return []
+    return [each for each in known if each.startswith(incomplete)]
+
+
+_HELP = "The experiment's nickname, ID or full name."
+
+Experiment = Annotated[str, typer.Argument(help=_HELP, autocompletion=_nicknames)]
+ExperimentOrNewest = Annotated[
+    str, typer.Argument(help=f"{_HELP} Default: the newest.", autocompletion=_nicknames)
+]
+WithinExperiment = Annotated[
+    str, typer.Option("--experiment", help="Look only in this one.", autocompletion=_nicknames)
+]
+Program = Annotated[str, typer.Argument(help="The program's nickname, ID or full name.")]
+Stale = Annotated[
+    bool,
+    typer.Option("--allow-stale", "--cached", "-c", help="Use stored data if upstream is down."),
+]
+PageSize = Annotated[int, typer.Option(help="Items in one call. All are shown.", min=1, max=10**6)]
+Yes = Annotated[bool, typer.Option("--yes", "-y", "--force", help="Go ahead without asking.")]

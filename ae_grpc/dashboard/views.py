@@ -1,0 +1,70 @@
+"""What the page is told, as JSON. Scores are as measured, and programs go by their IDs."""
+
+from typing import Any
+
+from ae_grpc import v1alpha as pb
+from ae_grpc.errors import ApiError
+from ae_grpc.results.diff import texts_of, unified_diff
+from ae_grpc.results.naming import nickname
+from ae_grpc.results.ranking import measured_scores, why_failed
+from ae_grpc.results.tally import tokens_of
+from ae_grpc.scores import insights_of
+from ae_grpc.states import ExperimentState
+from ae_grpc.text import printable
+
+View = dict[str, Any]
+
+
+def status(
+    summary: pb.ExperimentSummary, leases: list[pb.Lease], undelivered: list[pb.Submission]
+) -> View:
+    experiment = summary.experiment
+    return {
+        "title": printable(experiment.config.title),
+        "nickname": nickname(experiment.name),
+        "state": ExperimentState.Name(experiment.state),
+        "generator": experiment.generator,
+        "notice": experiment.failure_reason,
+        "budget": experiment.config.run_settings.max_programs - 1,
+        "tokens": tokens_of(experiment),
+        "seed": _id(experiment.initial_alpha_evolve_program),
+        "metrics": [{"name": m.name, "minimize": m.minimize} for m in summary.scoring.metrics],
+        "leases": [
+            [nickname(each.program), printable(each.worker), each.expire_time.ToMilliseconds()]
+            for each in leases
+        ],
+        "undelivered": [
+            [
+                nickname(each.program),
+                "pending" if each.state == each.STATE_PENDING else "rejected",
+                printable(str(ApiError.from_status(each.error))),
+            ]
+            for each in undelivered
+        ],
+    }
+
+
+def point(program: pb.AlphaEvolveProgram, scoring: pb.Scoring) -> View:
+    return {
+        "id": _id(program.name),
+        "nickname": nickname(program.name),
+        "parents": [_id(each) for each in program.parent_programs],
+        "scores": measured_scores(program, scoring),
+        "failure": printable(why_failed(program)),
+    }
+
+
+def detail(
+    program: pb.AlphaEvolveProgram, parent: pb.AlphaEvolveProgram | None, *, source: bool
+) -> View:
+    texts = texts_of(program.content)
+    return {
+        "description": printable(program.content.description),
+        "insights": [[*map(printable, pair)] for pair in insights_of(program.evaluation)],
+        "diff": printable(unified_diff(texts_of(parent.content), texts)) if parent else "",
+        "files": [[*map(printable, pair)] for pair in texts.items()] if source else [],
+    }
+
+
+def _id(name: str) -> str:
+    return name.rpartition("/")[2]
