@@ -5,7 +5,7 @@ BUF := "$$(cd "$(VENV)" && pwd)/bin/buf"
 GRPCURL := build/bin/grpcurl
 
 .DEFAULT_GOAL := help
-.PHONY: help demo test test-polyglot test-ray test-browser soak lint format protos check-protos baseline imports examples clean
+.PHONY: help demo test test-polyglot test-ray test-browser soak bench lint format protos check-protos baseline imports examples clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -27,6 +27,9 @@ test-browser: install-dev ## Test the dashboard, which needs Chromium on PATH
 
 soak: install-dev ## Run the chaos test at full length, which takes minutes
 	$(PYTHON) -m pytest -s --soak tests/chaos
+
+bench: install-dev ## Measure speed. GOOGLE=VIRTUALENV compares with Google's clients in it
+	$(PYTHON) -m benchmarks $(if $(GOOGLE),--google "$(GOOGLE)")
 
 lint: install-dev ## Run ruff and mypy
 	$(PYTHON) -m ruff check

@@ -88,7 +88,9 @@ def version(context: typer.Context) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    arguments = sys.argv[1:] if arguments is None else arguments
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    if arguments[-1:] == ["--json"] and arguments[-2:-1] != ["--extra-evaluator-args"]:
+        arguments.insert(0, arguments.pop())  # It is a global option, but people put it last.
     try:
         sys.exit(app(arguments, prog_name="ae", standalone_mode=False))
     except typer.TyperException as failure:

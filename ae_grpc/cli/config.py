@@ -10,6 +10,7 @@ from ae_grpc.cli.creating import Models
 from ae_grpc.cli.invocation import Invocation, Status, command
 from ae_grpc.cli.output import table
 from ae_grpc.client import readiness
+from ae_grpc.task.rules import LOCATIONS
 from ae_grpc.task.settings import parse_models
 
 config = typer.Typer()
@@ -43,6 +44,8 @@ def _save(ae: Invocation, name: str, given: dict[str, Any]) -> None:
         names.EngineName.of(
             changed.project or "-", changed.location, changed.engine, changed.collection
         )
+        if changed.location not in ("", *LOCATIONS):
+            ae.output.notice(f"Google serves only the locations {', '.join(LOCATIONS)}.")
         ae.output.notice(f"Saved in {profiles.save(name, given)}.")
     _show(ae, name)
 

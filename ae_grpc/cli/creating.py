@@ -11,12 +11,13 @@ from ae_grpc.cli.evaluating import Evaluating, Ranking
 from ae_grpc.cli.generating import Generating
 from ae_grpc.cli.invocation import Invocation, command
 from ae_grpc.cli.showing import show_state
+from ae_grpc.errors import Error
 from ae_grpc.evaluation.evaluator import evaluate_seed
 from ae_grpc.names import SessionName
 from ae_grpc.results.naming import find_experiment
 from ae_grpc.scores import make_evaluation
 from ae_grpc.task import rules
-from ae_grpc.task.folder import read_config, read_seed, read_text
+from ae_grpc.task.folder import read_config, read_seed, read_text, settings_in
 from ae_grpc.task.settings import add_default_models, parse_models
 
 _Run = pb.AlphaEvolveExperimentConfig.RunSettings
@@ -42,7 +43,7 @@ async def create(
     language: Annotated[str, typer.Option(help="The code's language. Default: python.")] = "",
     models: Models = None,
     config: Annotated[
-        Path | None, typer.Option(help="An experiment.toml, for any other field.")
+        Path | None, typer.Option(help="An experiment.toml, for any other field of the config.")
     ] = None,
 ) -> None:
     """Create an experiment, which then needs `start`."""
@@ -85,16 +86,19 @@ async def start(
 ) -> None:
     """Give an experiment its seed, and start it."""
     name = await find_experiment(ae.client, experiment)
-    metric, minimize = ranking.metric, ranking.minimize or []
+    settings = ranking.over(settings_in(program_dir))
+    metric, minimize = settings.metric, settings.minimize
     if score is None:
-        task = ranking.applied_to(evaluating.load(program_dir))
-        seed, metric, minimize = task.seed, task.settings.metric, task.settings.minimize
+        task = evaluating.load(program_dir)
+        seed = task.seed
         with evaluating.locally(task) as evaluator:
             evaluation = await evaluate_seed(seed, evaluator)
     else:
         seed = read_seed(program_dir)
         metric = metric or next(iter(minimize), "")
         evaluation = make_evaluation({metric or "score": score})
+        if set(minimize) - {metric}:
+            raise Error("One --score cannot stand for several metrics.", remedy="Leave it out.")
     ae.output.notice(f"The seed is {', '.join(file.path for file in seed.files)}.")
     if score is None or metric:
         await ae.client.launch_experiment(

@@ -11,6 +11,7 @@ from ae_grpc.evaluation.limits import Limits
 from ae_grpc.evaluation.local import LocalEvaluator
 from ae_grpc.task.evaluators import folder_of
 from ae_grpc.task.folder import Task
+from ae_grpc.task.settings import Settings
 
 TaskOption = Annotated[
     Path | None,
@@ -100,8 +101,9 @@ class Ranking:
         list[str] | None, typer.Option(help="A metric on which lower is better. Can be repeated.")
     ] = None
 
-    def applied_to(self, task: Task) -> Task:
-        own = task.settings
+    def over(self, own: Settings) -> Settings:
         minimize = sorted({*own.minimize, *(self.minimize or ())})
-        settings = replace(own, metric=self.metric or own.metric, minimize=minimize)
-        return replace(task, settings=settings)
+        return replace(own, metric=self.metric or own.metric, minimize=minimize)
+
+    def applied_to(self, task: Task) -> Task:
+        return replace(task, settings=self.over(task.settings))

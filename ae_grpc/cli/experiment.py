@@ -38,7 +38,7 @@ async def run(
     seed = await get_seed(ae.client, summary)
     task = evaluating.task_of(summary.experiment, seed, task_dir)
     with serving.evaluator(task, evaluating) as evaluator:
-        await check_fit(summary.scoring, seed, evaluator, ae.output.notice)
+        await check_fit(task, summary.scoring, seed, evaluator, ae.output.notice)
         await serving.attend(ae, summary.experiment.name, task, evaluator)
 
 

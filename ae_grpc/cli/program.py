@@ -16,7 +16,8 @@ from ae_grpc.results.diff import texts_of, unified_diff
 from ae_grpc.results.documents import as_json
 from ae_grpc.results.exporting import write_files
 from ae_grpc.results.naming import find_program, find_summary, nickname
-from ae_grpc.results.ranking import get_seed, measured_scores
+from ae_grpc.results.ranking import get_seed, measured_scores, require_metrics
+from ae_grpc.scores import scores_of
 from ae_grpc.states import ProgramState
 
 program = typer.Typer(no_args_is_help=True)
@@ -44,7 +45,12 @@ async def list_all(
         allow_stale=allow_stale,
         page_size=page_size,
     )
-    show_programs(ae.output, [each async for each in programs], summary)
+    found = [each async for each in programs]
+    if order_by.strip() and not any(
+        m in order_by for each in found for m in scores_of(each.evaluation)
+    ):
+        require_metrics(summary.scoring, [order_by.split()[0].strip(",")])
+    show_programs(ae.output, found, summary)
 
 
 @program.command()

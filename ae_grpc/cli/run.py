@@ -11,6 +11,7 @@ from ae_grpc.cli.generating import Generating
 from ae_grpc.cli.invocation import Invocation, command
 from ae_grpc.cli.serving import Serving
 from ae_grpc.demo import CIRCLES
+from ae_grpc.generation import Generation
 from ae_grpc.task import rules
 from ae_grpc.task.folder import Task
 from ae_grpc.task.settings import add_default_models
@@ -93,7 +94,9 @@ async def _evolve(
             ae.output.confirm("Launch?")
 
     with serving.evaluator(task, evaluating) as evaluator:
-        launcher = Launcher(ae.client, task, evaluator, ae.output.notice, confirm)
+        model = ae.generating.generation if ae.generating else Generation()
+        generator = model.model_url + model.model
+        launcher = Launcher(ae.client, task, evaluator, ae.output.notice, confirm, generator)
         experiment = await launcher.join_or_launch(unfinished)
         again = "run the same command again" + " without --new" * (unfinished is Unfinished.LEAVE)
         await serving.attend(ae, experiment, task, evaluator, again)

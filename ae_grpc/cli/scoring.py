@@ -17,7 +17,7 @@ from ae_grpc.results.documents import as_json
 from ae_grpc.results.exporting import write_files
 from ae_grpc.results.naming import find_program, find_summary, nickname
 from ae_grpc.results.ranking import get_seed, main_metric, measured_scores
-from ae_grpc.scores import failure_of, make_evaluation
+from ae_grpc.scores import failure_of, make_evaluation, scores_of
 from ae_grpc.task.evaluators import folder_of
 from ae_grpc.task.folder import read_seed, read_text
 from ae_grpc.worker import tokens
@@ -117,6 +117,12 @@ async def submit(
     if program_dir and not program:
         seed = await ae.client.create_program(parent, read_seed(program_dir), evaluation)
         return show_programs(ae.output, [seed], await ae.client.get_summary(parent))
+    main = "" if summary.scoring.inferred else main_metric(summary.scoring)
+    if not failure and (
+        flaw := failure_of(evaluation)
+        or (main and main not in scores_of(evaluation) and f"{main} is missing")
+    ):
+        raise Error(f"Those scores would be a failure ({flaw}).", remedy="If it is, use --failure.")
     name = await find_program(ae.client, program, parent)
     token = lock_token or tokens.recall(name)
     result = pb.Result(program=name, lock_token=token, evaluation=evaluation, failure=failure)

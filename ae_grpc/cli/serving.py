@@ -1,6 +1,7 @@
 """What `ae run` and `ae experiment run` share: serving an experiment, and the closing report."""
 
 import asyncio
+import math
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,6 +50,12 @@ class Serving:
     ] = None
     ray_cpus: Annotated[float, typer.Option(help="CPUs for each candidate.", min=0.001)] = 1
     ray_gpus: Annotated[float, typer.Option(help="GPUs for each candidate.", min=0)] = 0
+
+    def __post_init__(self) -> None:
+        if not math.isfinite(self.target_score or 0):
+            raise typer.BadParameter("--target-score must be a finite number.")
+        if self.dashboard and (self.dashboard.is_dir() or not self.dashboard.parent.is_dir()):
+            raise typer.BadParameter(f"--dashboard cannot write {self.dashboard}.")
 
     def slots(self, task: Task) -> int:
         in_flight = max(1, task.config.run_settings.concurrency)

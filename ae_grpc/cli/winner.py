@@ -14,7 +14,7 @@ from ae_grpc.errors import Error
 from ae_grpc.results import verifying
 from ae_grpc.results.applying import plan_change
 from ae_grpc.results.naming import find_experiment, find_program, nickname
-from ae_grpc.results.ranking import beats, best_programs, get_standing
+from ae_grpc.results.ranking import beats, best_programs, get_standing, why_failed
 
 
 @command
@@ -45,6 +45,8 @@ async def verify(
                 rounds,
                 lambda number: ae.output.notice(f"Round {number} of {rounds}."),
             )
+    if verdicts and all(each.failure for each in verdicts):
+        raise Error(f"No leader could be measured ({verdicts[0].failure}).")
     winner = max((v for v in verdicts if v.confirmed), key=lambda v: v.gain or 0, default=None)
     document = {
         "metric": standing.metric,
@@ -76,6 +78,8 @@ async def apply(
     chosen = standing.best
     if program:
         chosen = await ae.client.get_program(await find_program(ae.client, program, name))
+        if standing.score_of(chosen) is None and chosen.name != standing.seed.name:
+            raise Error(f"{nickname(chosen.name)} has no score. {why_failed(chosen)}".strip())
     elif chosen is standing.seed:
         raise Error("No candidate has beaten the seed, so there is nothing to apply.")
     change = plan_change(task_dir, standing.seed.content, chosen.content)

@@ -17,7 +17,6 @@ from ae_grpc.task.folder import Task
 
 # Google's advice, which it does not enforce.
 _ADVISED = {"files": 50, "lines": 5000, "tokens of context": 200_000, "metrics": 5}
-_CHARACTERS_PER_TOKEN = 4
 _NOT_CODE = "this is not code in any language )( ][\n"
 
 
@@ -109,7 +108,7 @@ def _advice(task: Task, scores: dict[str, float]) -> Iterator[Finding]:
     sizes = {
         "files": len(texts),
         "lines": sum(len(each.splitlines()) for each in texts),
-        "tokens of context": sum(map(len, [*texts, prose])) // _CHARACTERS_PER_TOKEN,
+        "tokens of context": sum(map(len, [*texts, prose])) // rules.CHARACTERS_PER_TOKEN,
         "metrics": len(scores),
     }
     said = {what: f"{what}: {sizes[what]:,} of {most:,}" for what, most in _ADVISED.items()}

@@ -16,6 +16,7 @@ from ae_grpc.results.naming import nickname
 from ae_grpc.results.ranking import measured_scores, metrics_of, why_failed
 from ae_grpc.scores import insights_of
 from ae_grpc.states import ProgramState
+from ae_grpc.task.files import SAVED_MARK
 from ae_grpc.task.rules import layout_problem
 from ae_grpc.text import printable
 
@@ -28,7 +29,7 @@ async def export(client: AsyncClient, experiment: str, target: Path, *, allow_st
     if suffix not in (".jsonl", ".csv", "") and not target.is_dir():
         raise Error(f"There is no format {suffix}.", remedy="Give a .jsonl, a .csv or a folder.")
     if target.is_file() or (target.is_dir() and any(target.iterdir())):
-        raise Error(f"{target} exists already.", remedy="Remove it, or give another.")
+        raise Error(f"{target} is a file or is not empty.", remedy="Give a new path.")
     summary = await client.get_summary(experiment, allow_stale=allow_stale)
     target = target.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -49,9 +50,17 @@ async def export(client: AsyncClient, experiment: str, target: Path, *, allow_st
 def write_files(folder: Path, content: pb.AlphaEvolveProgramContent) -> None:
     if problem := layout_problem(content):
         raise Error(f"The program's files cannot be written: {problem}.")
+    _mark(folder)
     for file in content.files:
         (folder / file.path).parent.mkdir(parents=True, exist_ok=True)
         (folder / file.path).write_bytes(file.content.encode())
+
+
+def _mark(folder: Path) -> None:
+    """Keeps what is saved within a task's folder from becoming part of its seed."""
+    if not folder.exists():
+        folder.mkdir(parents=True)
+        (folder / SAVED_MARK).touch()
 
 
 def _document(program: pb.AlphaEvolveProgram, summary: pb.ExperimentSummary) -> dict[str, object]:
@@ -73,7 +82,7 @@ async def _write_folder(
     target: Path, programs: AsyncIterator[pb.AlphaEvolveProgram], summary: pb.ExperimentSummary
 ) -> int:
     count = 0
-    target.mkdir()
+    _mark(target)
     (target / "experiment.json").write_text(json.dumps(as_json(summary), indent=2), "utf-8")
     async for each in programs:
         folder = target / ProgramName(each.name).id

@@ -14,6 +14,8 @@ from ae_grpc.results.ranking import measured_scores
 def plot(
     programs: Sequence[pb.AlphaEvolveProgram], scoring: pb.Scoring, title: str, target: Path
 ) -> None:
+    if target.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise Error(f"{target} does not end in .png, .svg or .pdf.")
     metric = next(iter(scoring.metrics), pb.Scoring.Metric())
     measured = (measured_scores(each, scoring).get(metric.name) for each in programs)
     if not (points := [(n, score) for n, score in enumerate(measured) if score is not None]):
@@ -28,7 +30,4 @@ def plot(
     axes.set_ylabel(metric.name, parse_math=False)
     axes.set_xlabel("Program")
     axes.legend(loc="upper right" if metric.minimize else "lower right")
-    try:
-        figure.savefig(target)
-    except ValueError as error:
-        raise Error(str(error)) from None
+    figure.savefig(target)

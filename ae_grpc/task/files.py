@@ -16,8 +16,9 @@ _PRIVATE_NAME = re.compile(
 )
 _PRIVATE_TEXT = re.compile(rb'PRIVATE KEY-----|"(?:refresh_token|client_secret)"\s*:\s*"')
 _KEY_SUFFIXES = ("", ".json", ".txt", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".crt")
-# Files that mark a virtualenv, a proxy's state, and a build made from the seed.
-_MARKS = ("pyvenv.cfg", "proxy.db", "CACHEDIR.TAG", "CMakeCache.txt")
+# Files that mark a virtualenv, a proxy's state, and builds or copies of a program.
+SAVED_MARK = ".ae-saved"
+_MARKS = (SAVED_MARK, "pyvenv.cfg", "proxy.db", "CACHEDIR.TAG", "CMakeCache.txt")
 
 
 @dataclass

@@ -107,6 +107,10 @@ def read_config(file: Path | None) -> tuple[Settings, pb.AlphaEvolveExperimentCo
     return settings.parse_settings(read_text(file) if file else "")
 
 
+def settings_in(folder: Path) -> Settings:
+    return read_config(named(_resolved(folder), settings.NAME))[0]
+
+
 def _resolved(folder: str | os.PathLike[str]) -> Path:
     if not Path(folder).is_dir():
         raise TaskError(f"{folder} is not a folder.", remedy="Give the task's folder.")
@@ -118,7 +122,7 @@ def read_seed(
 ) -> pb.AlphaEvolveProgramContent:
     """Takes `initial_program.*`, every file with markers, and then what is listed."""
     root = _resolved(folder)
-    inventory, listed = take_inventory(root), read_config(named(root, settings.NAME))[0].files
+    inventory, listed = take_inventory(root), settings_in(root).files
     files = [each for each in (*inventory.files, *inventory.links) if each not in evaluator]
     for name in listed:
         if Path(name) not in files or not (root / name).is_file():

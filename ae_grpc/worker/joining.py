@@ -7,11 +7,16 @@ from ae_grpc.errors import TaskError
 from ae_grpc.evaluation.evaluator import Evaluator, evaluate_seed
 from ae_grpc.results.ranking import main_metric, measured_scores
 from ae_grpc.scores import scores_of
+from ae_grpc.task.folder import Task
 from ae_grpc.worker.persistence import Notify
 
 
 async def check_fit(
-    scoring: pb.Scoring, seed: pb.AlphaEvolveProgram, evaluator: Evaluator, notify: Notify
+    task: Task,
+    scoring: pb.Scoring,
+    seed: pb.AlphaEvolveProgram,
+    evaluator: Evaluator,
+    notify: Notify,
 ) -> None:
     """Raises unless the evaluator scores the seed, or every candidate would get a penalty."""
     scores, metric = scores_of(await evaluate_seed(seed.content, evaluator)), main_metric(scoring)
@@ -19,6 +24,11 @@ async def check_fit(
         raise TaskError(
             f"The experiment is ranked by {metric}, but this evaluator gives {', '.join(scores)}.",
             remedy="Use the evaluator that it was launched with.",
+        )
+    if opposed := set(task.settings.minimize) - {m.name for m in scoring.metrics if m.minimize}:
+        raise TaskError(
+            f"The task minimises {min(opposed)}, but the experiment would maximise it.",
+            remedy="Start another with `ae run`, or with `ae experiment start` and no --score.",
         )
     here, there = scores.get(metric), measured_scores(seed, scoring).get(metric)
     if here is not None and there is not None and not math.isclose(here, there, rel_tol=0.01):

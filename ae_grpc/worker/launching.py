@@ -33,6 +33,7 @@ class Launcher:
 
     Attributes:
         confirm: Called before a launch that costs money. It raises to call the launch off.
+        generator: Any text that changes with what would write the candidates.
     """
 
     client: AsyncClient
@@ -40,6 +41,7 @@ class Launcher:
     evaluator: Evaluator
     notify: Notify
     confirm: Callable[[], None]
+    generator: str = ""
 
     async def join_or_launch(self, unfinished: Unfinished = Unfinished.JOIN_IF_UNCHANGED) -> str:
         """Returns the name of the experiment to serve."""
@@ -62,7 +64,7 @@ class Launcher:
                 return last.experiment
             if begun or last.state == pb.Launch.STATE_LAUNCHING:
                 raise Error(
-                    "This task has an unfinished run, but its seed, evaluator or settings have "
+                    "This task has an unfinished run, but its seed, evaluator, model or settings have "
                     "changed since.",
                     remedy="Add --new to start another run, or --join to go on with that one.",
                 )
@@ -123,7 +125,9 @@ class Launcher:
     @property
     def _version(self) -> str:
         settings = self.task.settings
-        return _digest(self.task.digest(), settings.metric, *sorted(settings.minimize))
+        return _digest(
+            self.task.digest(), self.generator, settings.metric, *sorted(settings.minimize)
+        )
 
 
 def _digest(*parts: str) -> str:

@@ -66,6 +66,7 @@ def test_an_experiment_in_steps_whose_evaluator_names_its_own_metric(ae, task):
         "program", "diff", best["nickname"]
     )
     ae("experiment", "delete", name, status=1)
+    ae("experiment", "delete", "", "--force", status=2)
     assert ae.json("experiment", "delete", name, "--force") == {"deleted": created["name"]}
     assert ae.json("experiment", "list") == []
 
@@ -83,6 +84,7 @@ def test_start_evaluates_the_seed_and_a_candidate_can_be_scored_by_hand(ae, task
     )
     assert scored["score"] == pytest.approx(float(file.read_text().split()[4]))
     ae("program", "submit", name, "--program", first["nickname"], "--score", -7, "--score", "b=1")
+    ae("program", "submit", name, "--program", second["name"], "--score", "scor=1", status=1)
     ae("program", "submit", name, "--program", second["name"], "--failure", "crash: by hand")
     ae("program", "submit", name, "--program", first["nickname"], "--score", 1, status=1)
     assert "score: -7.0" in ae("program", "show", first["name"].rpartition("/")[2])
@@ -167,3 +169,10 @@ def test_the_shell_completes_commands_and_nicknames(ae, proxy, use_proxy):
     assert "_AE_COMPLETE" in ae("completion", "show", "bash")
     assert complete("res") == ["results"]
     assert complete("results", "best", "exp") == [nickname(name)]
+
+
+def test_a_given_score_keeps_the_tasks_direction(ae, task):
+    name = ae.json("experiment", "create", "--max-programs", 20)["name"]
+    write(task, {"experiment.toml": 'minimize = ["score"]'})
+    ae("experiment", "start", name, "--program-dir", task, "--score", 1.5)
+    assert ae.json("experiment", "run", name, "--task-dir", task)["best_score"] < 1.5

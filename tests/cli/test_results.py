@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ae_grpc import make_evaluation, make_failure
+from ae_grpc import Task, make_evaluation, make_failure
 from ae_grpc import v1alpha as pb
 from ae_grpc.errors import Error
 from ae_grpc.results.applying import plan_change
@@ -162,3 +162,9 @@ def test_a_token_limit_stops_the_work(ae, task, model):
     run = ae.json("run", task, *options)
     assert (run["state"], run["stopped_at"][-6:]) == ("RUNNING", "tokens")
     assert run["tokens"] == 110 * len(model.requests) >= 500
+
+
+def test_an_export_within_the_task_does_not_join_its_seed(ae, task):
+    ae("run", task, "--max-programs", 3)
+    ae("results", "export", "-o", task / "saved")
+    assert len(Task.load(task).seed.files) == 1

@@ -1,5 +1,6 @@
 """Candidates from a model, against a scripted endpoint."""
 
+import time
 from collections import Counter
 
 import pytest
@@ -11,6 +12,7 @@ from ae_grpc.backoff import Backoff
 from ae_grpc.generation import Generation
 from ae_grpc.states import ExperimentState
 from ae_proxy.engine import local
+from ae_proxy.engine.model import author
 from tests.support import samples
 from tests.support.loop import eventually
 from tests.support.model import rewrite
@@ -156,3 +158,28 @@ def test_ae_run_uses_the_model_only_when_told_and_shows_why_it_failed(ae, task, 
     assert "No such model" in ae.stderr
     assert ae.json("run", task, "--max-programs", 4)["generator"] == "built-in"
     assert len(model.requests) == 4
+
+
+def test_the_model_is_not_asked_once_nobody_asks_for_candidates(start, model, monkeypatch):
+    monkeypatch.setattr(author, "_DEMAND_SECONDS", 0.2)
+    client, model.script, model.silent = start().client, ["No."], True
+    name = launch(client, concurrency=1)
+    client.acquire_programs(name)
+    time.sleep(0.3)
+    model.silent = False
+    time.sleep(0.3)
+    assert len(model.requests) == 1
+    assert lease(client, name)
+
+
+def test_workers_hear_of_an_endpoint_that_is_down(start, model):
+    client = start().client
+    model.script = [lambda: web.Response(status=503, headers={"Retry-After": "60"})]
+    name = launch(client, concurrency=1)
+    assert "answered 503" in eventually(lambda: client.lease_programs(name, max_wait=0.3).notice)
+
+
+def test_a_run_is_not_rejoined_with_another_generator(ae, task, model):
+    ae("run", task, "--max-iterations", 1)
+    ae("run", task, "--model-url", model.url, "--model", "tiny", status=1)
+    assert "--new" in ae.stderr

@@ -10,7 +10,7 @@ from google.protobuf.message import Message
 
 from ae_grpc import v1alpha as pb
 from ae_grpc.backoff import Backoff
-from ae_grpc.errors import FailedPreconditionError, NotFoundError
+from ae_grpc.errors import FailedPreconditionError, NotFoundError, UnavailableError
 from ae_grpc.generation import Generation
 from ae_grpc.names import LocationName
 from ae_grpc.rpcs import resource_of
@@ -79,7 +79,9 @@ class LocalEngine:
         elif write := _WRITES.get(type(request)):
             response = await self._db.write(lambda tx: write(tx, request, context))
             if self._author and isinstance(request, pb.AcquireProgramsRequest):
-                self._author.write_drafts(request.parent)
+                waiting = self._author.write_drafts(request.parent)
+                if waiting and self._author.trouble and not response.ByteSize():
+                    raise UnavailableError(self._author.trouble)  # So that workers are told.
         else:  # An operation is done when it is returned, and as at Google is not kept.
             raise NotFoundError("Requested entity was not found.")
         return response

@@ -5,6 +5,7 @@ import functools
 import itertools
 import logging
 import random
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -16,7 +17,7 @@ from ae_proxy.engine.context import Context
 from ae_proxy.engine.experiments import Experiment
 from ae_proxy.engine.model import edits, prompt
 from ae_proxy.engine.model.chat import Chat, EndpointError, Model, Reply
-from ae_proxy.runtime import Tasks
+from ae_proxy.runtime import Signals, Tasks
 from ae_proxy.store import catalog
 from ae_proxy.store.database import Database, Transaction
 
@@ -25,6 +26,9 @@ _log = logging.getLogger(__name__)
 _REPLIES_FOR_A_PARENT = 3  # The first, and corrections.
 _PARENTS = 10  # For one candidate, before the model is taken to be unable.
 _CALL_ATTEMPTS = 10
+_DEMAND_SECONDS = (
+    3  # A call is made only this soon after an acquire, which a waiting worker repeats.
+)
 _OTHERS, _OTHERS_FROM, _FAILURES = 2, 8, 2
 _RECENT = 50  # Births to search for failures.
 
@@ -46,15 +50,22 @@ class Author:
         self._now = now
         self._backoff = backoff
         self._tasks = Tasks()
+        self._asked_at: dict[str, float] = {}
+        self._askers = Signals()
+        self.trouble = ""  # What the endpoint's latest call met, if it failed.
 
-    def write_drafts(self, name: str) -> None:
-        """Starts on each that is not in hand, such as those that a restart interrupted."""
-        for (program,) in self._db.read.rows(
+    def write_drafts(self, name: str) -> bool:
+        """Starts on each that is not in hand, and says whether there are any."""
+        self._asked_at[name] = time.monotonic()
+        self._askers.notify(name)
+        drafts = self._db.read.rows(
             """SELECT program FROM locks JOIN experiments e ON e.id = experiment
             WHERE name = ? AND expiry IS NULL AND e.state = ?""",
             name, ExperimentState.RUNNING,
-        ):  # fmt: skip
+        )  # fmt: skip
+        for (program,) in drafts:
             self._tasks.start(program, functools.partial(self._write, name, program))
+        return bool(drafts)
 
     async def close(self) -> None:
         await self._tasks.cancel()
@@ -64,7 +75,7 @@ class Author:
         try:
             reason = await self._try_parents(name, program)
         except EndpointError as error:
-            reason = str(error)
+            reason, self.trouble = str(error), ""
         if reason:
             _log.error("An experiment has failed: %s", reason, extra={"resource": name})
             await self._db.write(lambda tx: experiments.fail(tx, name, reason))
@@ -72,8 +83,9 @@ class Author:
     async def _try_parents(self, name: str, program: int) -> str:
         """Returns why the candidate cannot be written, or ""."""
         context, reason = self._now(), ""
-        number = experiments.load(self._db.read, name, context.now).resource.stats.candidates_count
-        rng = context.random_for(-number)
+        earlier = """SELECT count(*) FROM births WHERE program <= ?1
+            AND experiment = (SELECT experiment FROM births WHERE program = ?1)"""
+        rng = context.random_for(-self._db.read.value(earlier, program))
         for _ in range(_PARENTS):
             brief = await self._db.write(lambda tx: self._brief(tx, name, program, rng))
             messages = brief.messages
@@ -94,12 +106,16 @@ class Author:
     ) -> Reply | None:
         """Returns None once the experiment has stopped running, which ends the spending."""
         for failures in itertools.count(1):
+            if time.monotonic() > self._asked_at[name] + _DEMAND_SECONDS:
+                await self._askers.wait(self._askers.next(name))
             experiment = experiments.load(self._db.read, name, self._now().now)
             if experiment.resource.state != ExperimentState.RUNNING:
                 break
             try:
-                return await self._chat.ask(model, messages, seed)
+                reply, self.trouble = await self._chat.ask(model, messages, seed), ""
+                return reply
             except EndpointError as error:
+                self.trouble = str(error)
                 if not error.transient or failures >= _CALL_ATTEMPTS:
                     raise
                 _log.warning("The model's endpoint failed: %s", error)

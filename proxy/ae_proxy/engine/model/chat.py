@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import aiohttp
 
 from ae_grpc import v1alpha as pb
+from ae_grpc.task.rules import CHARACTERS_PER_TOKEN
 from ae_grpc.text import printable
 from ae_proxy.engine.model.prompt import Message
 from ae_proxy.outbound import checked_url, http_proxy_for, new_session, reason_of
@@ -60,7 +61,7 @@ class Chat:
                 retry_after=retry_after_seconds(response.headers.get("Retry-After")),
             )
         try:
-            return _reply(json.loads(said))
+            return _reply(json.loads(said), messages)
         except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
             raise EndpointError(f"{self._url} did not answer with a chat: {excerpt}") from None
 
@@ -84,12 +85,15 @@ class Chat:
             raise EndpointError(f"The call to {self._url} failed: {reason_of(error)}") from None
 
 
-def _reply(document: Any) -> Reply:
+def _reply(document: Any, messages: list[Message]) -> Reply:
     usage = document.get("usage") or {}
     given, written, total = (
         min(max(0, int(usage.get(f"{each}_tokens") or 0)), 1 << 31)
         for each in ("prompt", "completion", "total")
     )
     text = document["choices"][0]["message"].get("content") or ""
+    if not given + written + total:  # Or a limit on tokens would never be reached.
+        given = sum(len(each["content"]) for each in messages) // CHARACTERS_PER_TOKEN
+        written = len(text) // CHARACTERS_PER_TOKEN
     # The total also counts reasoning, where a server leaves that out of the completion.
     return Reply(text.encode(errors="replace").decode(), given, max(written, total - given))
