@@ -16,7 +16,7 @@ from ae_grpc.testing import throwaway_proxy
 from benchmarks import echo
 from benchmarks.bench import SEED, listening, report
 
-_SECONDS, _ROUNDS = 3, 3
+_SECONDS, _ROUNDS = 2, 7
 _GET = "/ae_grpc.v1alpha.AlphaEvolveService/GetAlphaEvolveProgram"
 
 
@@ -32,8 +32,6 @@ async def _compare(endpoint: Endpoint, port: int) -> None:
         Endpoint(f"127.0.0.1:{port}").open_async() as bare,
     ):
         experiments = [await _launch(client) for _ in range(30)]
-        seed = (await client.get_experiment(experiments[0])).initial_alpha_evolve_program
-        request = pb.GetAlphaEvolveProgramRequest(name=seed).SerializeToString()
         get: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = ours.unary_unary(_GET)
         repeat: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = bare.unary_unary(echo.METHOD)
 
@@ -46,10 +44,17 @@ async def _compare(endpoint: Endpoint, port: int) -> None:
             )
             await client.record_evaluations(name, [result])
 
+        await _rate(200, cycle, then=lambda: _delivered(client))
+        requests = [
+            pb.GetAlphaEvolveProgramRequest(name=each.name).SerializeToString()
+            for name in experiments
+            async for each in client.list_programs(name, state="COMPLETED")
+        ]
+        metadata = endpoint.metadata  # Both servers get the very same calls.
         rounds = [
             (
-                await _rate(32, lambda _: repeat(request)),
-                await _rate(32, lambda _: get(request, metadata=endpoint.metadata)),
+                await _rate(32, lambda _: repeat(random.choice(requests), metadata=metadata)),
+                await _rate(32, lambda _: get(random.choice(requests), metadata=metadata)),
                 await _rate(200, cycle, then=lambda: _delivered(client)),
             )
             for _ in range(_ROUNDS)

@@ -1,8 +1,7 @@
 """A bare grpc.aio server, as a process, that answers each call with its own bytes."""
 
-import asyncio
-
 import grpc
+import uvloop
 
 METHOD = "/Echo/Echo"
 
@@ -24,4 +23,4 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    uvloop.run(main())  # The same loop as the proxy's.

@@ -1,5 +1,7 @@
 """The root of the command line. It loads a command only to run it, so that `ae` starts quickly."""
 
+import atexit
+import gc
 import importlib
 import json
 import sys
@@ -91,6 +93,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     if arguments[-1:] == ["--json"] and arguments[-2:-1] != ["--extra-evaluator-args"]:
         arguments.insert(0, arguments.pop())  # It is a global option, but people put it last.
+    # Most commands are over within the time that collecting, at imports and at exit, would take.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         sys.exit(app(arguments, prog_name="ae", standalone_mode=False))
     except typer.TyperException as failure:

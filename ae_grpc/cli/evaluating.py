@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+import ae_grpc
 from ae_grpc import v1alpha as pb
 from ae_grpc.evaluation.limits import Limits
-from ae_grpc.evaluation.local import LocalEvaluator
 from ae_grpc.task.evaluators import folder_of
 from ae_grpc.task.folder import Task
 from ae_grpc.task.settings import Settings
@@ -75,8 +75,8 @@ class Evaluating:
         task = self.load(folder or folder_of(self.evaluator or ""), seed=seed.content)
         return replace(task, config=experiment.config)
 
-    def locally(self, task: Task, workers: int | None = None) -> LocalEvaluator:
-        return LocalEvaluator(task, self.limits, workers=workers)
+    def locally(self, task: Task, workers: int | None = None) -> "ae_grpc.LocalEvaluator":
+        return ae_grpc.LocalEvaluator(task, self.limits, workers=workers)
 
     @property
     def limits(self) -> Limits:

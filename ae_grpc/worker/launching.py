@@ -64,8 +64,8 @@ class Launcher:
                 return last.experiment
             if begun or last.state == pb.Launch.STATE_LAUNCHING:
                 raise Error(
-                    "This task has an unfinished run, but its seed, evaluator, model or settings have "
-                    "changed since.",
+                    "This task has an unfinished run, but its seed, evaluator, model or settings "
+                    "have changed since.",
                     remedy="Add --new to start another run, or --join to go on with that one.",
                 )
         return await self._launch(persist, last, local=local)

@@ -15,8 +15,10 @@ from ae_grpc.errors import ApiError, FailedPreconditionError, StalledError
 from ae_grpc.evaluation.evaluator import Evaluator, require_evaluator
 from ae_grpc.evaluation.limits import cores
 from ae_grpc.times import seconds_in
-from ae_grpc.worker.assignment import Assignment
+from ae_grpc.worker.assignment import PARTING_SECONDS, Assignment
 from ae_grpc.worker.persistence import Notify, Persistence
+from ae_grpc.worker.recorder import Recorder
+from ae_grpc.worker.slots import Slots
 
 _Lease = pb.LeaseProgramsResponse
 _log = logging.getLogger("ae_grpc")
@@ -64,9 +66,10 @@ class Worker:
         self._experiment = experiment
         self._evaluator = evaluator
         self._options = options
-        self._slots = options.get("workers") or cores()
+        self._slots = Slots(options.get("workers") or cores())
         self._notify = options.get("notify", _log.warning)
         self._persist = Persistence(self._notify)
+        self._recorder = Recorder(client, self._persist, experiment)
         self._cursor = options.get("cursor", "")
         self._notice = ""
         self._left = options.get("max_candidates") or sys.maxsize
@@ -86,6 +89,8 @@ class Worker:
                 watching.cancel()
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
+        finally:
+            await self._recorder.close(PARTING_SECONDS)
 
     def finish(self) -> None:
         """Takes no more work. Evaluations in hand are finished and recorded."""
@@ -98,11 +103,12 @@ class Worker:
         running: set[asyncio.Task[None]] = set()
         failure = None
         while self._left:
-            if len(running := {task for task in running if not task.done()}) >= self._slots:
-                await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+            running = {task for task in running if not task.done()}
+            if not (wanted := min(self._slots.wanted(), self._left)):
+                self._slots.changed.clear()
+                await self._slots.changed.wait()
                 continue
-            asking = self._ask(min(self._slots - len(running), self._left))
-            self._asking = asyncio.create_task(asking)
+            self._asking = asyncio.create_task(self._ask(wanted))
             try:
                 await asyncio.wait([self._asking])
             finally:
@@ -115,9 +121,13 @@ class Worker:
                     task.cancel()
                 return True
             self._left = max(0, self._left - len(lease.programs))
+            self._slots.held += len(lease.programs)
             for program in lease.programs:
-                assignment = Assignment(self._client, self._persist, program, lease)
-                running.add(group.create_task(assignment.carry_out(self._evaluator)))
+                assignment = Assignment(
+                    self._client, self._persist, program, seconds_in(lease.lease_duration)
+                )
+                work = assignment.carry_out(self._evaluator, self._slots, self._recorder)
+                running.add(group.create_task(work))
         if running:  # What is being evaluated is paid for, and can still be recorded.
             await asyncio.wait(running)
         if failure:

@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import gc
 import logging
 import os
 import signal
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
+import uvloop
 
 from ae_grpc.cli.generating import Generating
 from ae_grpc.cli.groups import with_groups
@@ -107,7 +109,7 @@ def command(
     try:
         if upstream == "local" or generating.given:
             options = dataclasses.replace(options, generation=generating.generation)
-        asyncio.run(_run(options))
+        uvloop.run(_run(options))
     except (Error, OSError) as error:
         sys.exit(f"ae-proxy: {error}")
 
@@ -116,6 +118,7 @@ async def _run(options: Options) -> None:
     async with serve(options) as server:
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, server.lifetime.stop)
+        gc.freeze()  # Or each full collection would walk all that was imported.
         where = {"grpc": server.address, "http": server.http_address, "upstream": options.upstream}
         _log.info("Listening", extra=where)
         await server.lifetime.stopping.wait()
@@ -123,4 +126,5 @@ async def _run(options: Options) -> None:
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # Nearly all that a call makes is freed without it.
     app(prog_name="ae-proxy")

@@ -23,14 +23,13 @@ class Projects:
 
     def canonical(self, name: str) -> str:
         """Returns the name as upstream spells it, as far as that is known."""
-        number = self._numbers.get(project_of(name))
+        number = self._numbers and self._numbers.get(project_of(name))
         return with_project(name, number) if number else name
 
     def allows(self, name: str) -> bool:
-        project = project_of(self.canonical(name))
-        return not self._allowed or any(
-            self._numbers.get(each, each) == project for each in self._allowed
-        )
+        return not self._allowed or project_of(self.canonical(name)) in {
+            self._numbers.get(each, each) for each in self._allowed
+        }
 
     def admit(self, name: str) -> str:
         """Returns the canonical form of a name that a caller gave, or refuses it."""

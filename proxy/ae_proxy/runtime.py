@@ -142,11 +142,11 @@ class Runtime:
         finally:
             self.waiters -= 1
 
-    async def write_patiently(self, change: Callable[[Transaction], T]) -> T:
+    async def write_patiently(self, change: Callable[[Transaction], T], *, sync: bool = True) -> T:
         """Holds on to what only upstream's reply told, until the disk takes it."""
         while True:
             try:
-                return await self.db.write(change)
+                return await self.db.write(change, sync=sync)
             except UnavailableError:
                 await self.signals.sleep(self.settings.backoff.delay(4))
 

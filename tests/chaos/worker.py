@@ -25,11 +25,12 @@ class Evaluator:
 
 class Witness(ae_grpc.AsyncClient):
     async def record_evaluations(self, experiment, results):
-        (receipt,) = await super().record_evaluations(experiment, results)
-        if receipt.outcome == pb.Receipt.OUTCOME_STORED:
-            line = json.dumps([receipt.program, ae_grpc.scores_of(results[0].evaluation)])
-            os.write(1, f"{line}\n".encode())
-        return [receipt]
+        receipts = await super().record_evaluations(experiment, results)
+        for receipt, result in zip(receipts, results, strict=True):
+            if receipt.outcome == pb.Receipt.OUTCOME_STORED:
+                line = json.dumps([receipt.program, ae_grpc.scores_of(result.evaluation)])
+                os.write(1, f"{line}\n".encode())
+        return receipts
 
 
 async def main(address, token, experiment):

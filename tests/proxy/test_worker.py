@@ -87,3 +87,17 @@ def test_continuing_a_launch_that_never_started_asks_again(google, join_or_launc
     asyncio.run(join_or_launch(asked))
     asyncio.run(join_or_launch(asked))
     assert len(asked) == 2
+
+
+@pytest.mark.parametrize(("seconds", "holds_ahead"), [(0, True), (0.3, False)])
+def test_only_a_quick_worker_leases_ahead(proxy, seconds, holds_ahead):
+    held = []
+
+    async def evaluate(program):
+        held.append(len(list(proxy.client.list_leases())))
+        await asyncio.sleep(seconds)
+        return score(1)
+
+    name = launch(proxy.client, max_programs=30 if holds_ahead else 6, concurrency=30)
+    serve(proxy, name, evaluate, workers=1)
+    assert (max(held) > 2) == holds_ahead  # The one before may still be being recorded.

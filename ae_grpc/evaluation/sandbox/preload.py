@@ -21,7 +21,7 @@ from ae_grpc.task.entry import Form
 _KNOWN_TO_FORK = sys.stdlib_module_names - {"antigravity", "this"} | {"numpy"}
 _AFFECTS_IMPORTS = re.compile(r"environ|putenv|sys\.path|load_dotenv")
 _TRIAL_SECONDS = 60
-_FOR_THE_CHILD = ("inspect", "json", "traceback", "encodings.utf_8_sig")
+_FOR_THE_CHILD = ("inspect", "json", "locale", "pkgutil", "traceback", "encodings.utf_8_sig")
 
 
 def preload(plan: Plan) -> None:

@@ -4,6 +4,7 @@ import json
 import math
 import sqlite3
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -57,7 +58,7 @@ class Experiment:
 
 
 def experiment_by_id(db: Connection, experiment: int) -> Experiment:
-    if not (row := db.row("SELECT * FROM experiments WHERE id = ?", experiment)):
+    if not (row := db.small_row("SELECT * FROM experiments WHERE id = ?", experiment)):
         raise NotFoundError("The experiment was deleted.")
     return Experiment(row)
 
@@ -70,11 +71,12 @@ class Experiments:
         # cannot pass for newer than a change that it missed.
         self._read_at: dict[str, float] = {}
         self._changed_at: dict[str, float] = {}
+        self.on_forgetting: list[Callable[[], None]] = []
         self._deleted: set[str] = set()  # So that a read in flight cannot bring one back.
 
     def stored(self, name: str) -> Experiment | None:
         name = self._projects.canonical(name)
-        row = self._runtime.db.read.row("SELECT * FROM experiments WHERE name = ?", name)
+        row = self._runtime.db.read.small_row("SELECT * FROM experiments WHERE name = ?", name)
         return Experiment(row) if row else None
 
     async def find(self, name: str) -> Experiment:
@@ -127,6 +129,8 @@ class Experiments:
                 self._runtime.signals.notify_on_commit(tx, row["id"])
 
         await self._runtime.db.write(delete)
+        for hook in self.on_forgetting:
+            hook()
 
     async def _fetch(self, name: str) -> None:
         sent_at, runtime = time.monotonic(), self._runtime

@@ -1,5 +1,6 @@
 """Keeping the cached programs of an experiment complete, with as few lists as possible."""
 
+import asyncio
 from collections.abc import AsyncIterator, Sequence
 
 from ae_grpc import v1alpha as pb
@@ -44,8 +45,7 @@ class Mirror:
 
     async def scan(self, experiment: Experiment) -> AsyncIterator[Sequence[pb.AlphaEvolveProgram]]:
         """Yields upstream's programs page by page, caching them on the way."""
-        request = pb.ListAlphaEvolveProgramsRequest(parent=experiment.name, page_size=_PAGE_SIZE)
-        async for page in self._runtime.upstream.pages(request, pb.ListAlphaEvolveProgramsResponse):
+        async for page in self._pages(experiment):
             await self.store(experiment, page.alpha_evolve_programs)
             yield page.alpha_evolve_programs
 
@@ -53,7 +53,7 @@ class Mirror:
         self, experiment: Experiment, programs: Sequence[pb.AlphaEvolveProgram]
     ) -> None:
         await self._runtime.db.write(
-            lambda tx: [self.put(tx, experiment, each) for each in programs]
+            lambda tx: [self.put(tx, experiment, each) for each in programs], sync=False
         )
 
     def put(self, tx: Transaction, experiment: Experiment, program: pb.AlphaEvolveProgram) -> int:
@@ -61,6 +61,19 @@ class Mirror:
         program.name = ProgramName.under(experiment.name, program.name.rpartition("/")[2])
         self._runtime.signals.notify_on_commit(tx, experiment.id)
         return catalog.put(tx, experiment.id, program)
+
+    def _pages(self, experiment: Experiment) -> AsyncIterator[pb.ListAlphaEvolveProgramsResponse]:
+        request = pb.ListAlphaEvolveProgramsRequest(parent=experiment.name, page_size=_PAGE_SIZE)
+        return self._runtime.upstream.pages(request, pb.ListAlphaEvolveProgramsResponse)
+
+    async def _store_all(self, experiment: Experiment) -> None:
+        """Stores each page while the next is on its way."""
+        pages = self._pages(experiment)
+        page = await anext(pages, None)
+        while page is not None:
+            page, _ = await asyncio.gather(
+                anext(pages, None), self.store(experiment, page.alpha_evolve_programs)
+            )
 
     def _lacks(
         self, experiment: int, stats: pb.AlphaEvolveExperimentStats | None, results_only: bool
@@ -93,12 +106,12 @@ class Mirror:
             if not self._lacks(experiment.id, stats, results_only):
                 return
             before = experiment_by_id(self._runtime.db.read, experiment.id).row
-            async for _ in self.scan(experiment):
-                # Upstream lists the newest first, so after one whole pass a page or two will do.
-                if before["listed_total"] >= 0 and not self._lacks(
-                    experiment.id, stats, results_only
-                ):
-                    return
+            if before["listed_total"] < 0:
+                await self._store_all(experiment)
+            else:  # Upstream lists the newest first, so a page or two will do.
+                async for _ in self.scan(experiment):
+                    if not self._lacks(experiment.id, stats, results_only):
+                        return
             if stats is not None:
                 # The stats are older than the list, so if they cover it they must count the seed.
                 await self._runtime.db.run(

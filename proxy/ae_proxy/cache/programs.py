@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 from collections.abc import Iterable
 
+import cachetools
+
 from ae_grpc import v1alpha as pb
 from ae_grpc.errors import ApiError, NotFoundError
 from ae_grpc.names import ExperimentName, ProgramName
@@ -16,6 +18,7 @@ from ae_proxy.runtime import Runtime
 from ae_proxy.store import catalog, listing
 
 _FETCHES_AT_ONCE = 16
+_RECENT_BYTES = 32 << 20
 
 
 class Programs:
@@ -23,11 +26,20 @@ class Programs:
         self._runtime = runtime
         self._experiments = experiments
         self._fetching = asyncio.Semaphore(_FETCHES_AT_ONCE)
+        # A query lets go of the GIL, which alone costs a busy server a quarter of its calls.
+        self._recent = cachetools.FIFOCache[str, pb.AlphaEvolveProgram](_RECENT_BYTES, _footprint)
+        experiments.on_forgetting.append(self._recent.clear)
         self.mirror = Mirror(runtime, experiments)
 
     async def get(self, name: str, *, allow_stale: bool = False) -> pb.AlphaEvolveProgram:
+        """The caller must not change what this returns."""
+        if program := self._recent.get(name):
+            self._runtime.metrics.cache_read("program", hit=True)
+            return program
         program = await self._get_as_stored(name, allow_stale=allow_stale)
-        await self._split(ExperimentName.within(name), [program])
+        await self._split([program])
+        if _is_final(program) and _footprint(program) <= _RECENT_BYTES:
+            self._recent[name] = program
         return program
 
     async def list_page(
@@ -39,7 +51,7 @@ class Programs:
             programs = page.alpha_evolve_programs
             with tolerating(request.allow_stale):
                 await self._restore_sources(experiment, programs)
-            await self._split(experiment.name, programs)
+            await self._split(programs)
         return page
 
     async def fetch(self, experiment: Experiment, *names: str) -> dict[str, pb.AlphaEvolveProgram]:
@@ -70,7 +82,7 @@ class Programs:
     ) -> pb.AlphaEvolveProgram:
         db = self._runtime.db.read
         stored = catalog.by_name(db, name)
-        final = bool(stored and stored.state == ProgramState.COMPLETED and stored.content.files)
+        final = stored is not None and _is_final(stored)
         self._runtime.metrics.cache_read("program", hit=final)
         if stored and final:
             return stored
@@ -115,11 +127,20 @@ class Programs:
         for name, fetched in (await self.fetch(experiment, *bare)).items():
             bare[name].content.CopyFrom(fetched.content)
 
-    async def _split(self, name: str, programs: Iterable[pb.AlphaEvolveProgram]) -> None:
+    async def _split(self, programs: Iterable[pb.AlphaEvolveProgram]) -> None:
         for program in programs:
             if looks_joined(program.content):
-                experiment = await self.with_scoring(await self._experiments.find(name))
+                found = await self._experiments.find(ExperimentName.within(program.name))
+                experiment = await self.with_scoring(found)
                 split_joined(program.content, experiment.seed_paths)
+
+
+def _is_final(program: pb.AlphaEvolveProgram) -> bool:
+    return program.state == ProgramState.COMPLETED and bool(program.content.files)
+
+
+def _footprint(program: pb.AlphaEvolveProgram) -> int:
+    return 2000 + program.ByteSize()  # A message has an arena of its own.
 
 
 def tolerating(stale: bool) -> contextlib.AbstractContextManager[None]:

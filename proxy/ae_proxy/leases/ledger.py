@@ -56,7 +56,8 @@ class Ledger:
     def count(self, experiment: int, *, free: bool) -> int:
         """Counts the candidates that are free, or those that are leased."""
         query = "SELECT count(*) FROM candidates WHERE experiment = ? AND lease IS"
-        return int(self._runtime.db.read.value(f"{query} {'' if free else 'NOT'} NULL", experiment))
+        row = self._runtime.db.read.small_row(f"{query} {'' if free else 'NOT'} NULL", experiment)
+        return int(row[0]) if row else 0
 
     async def admit(
         self, experiment: Experiment, acquired: Sequence[pb.AlphaEvolveProgram]

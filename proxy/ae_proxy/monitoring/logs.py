@@ -2,8 +2,8 @@
 
 import contextvars
 import logging
+import random
 import re
-import secrets
 
 from pythonjsonlogger.json import JsonFormatter
 
@@ -17,7 +17,7 @@ _ACCEPTABLE_ID = re.compile(r"[\w.:/=+-]{1,128}", re.ASCII)
 def begin_request(given: object) -> None:
     """Adopts the caller's request ID, or makes one."""
     acceptable = isinstance(given, str) and _ACCEPTABLE_ID.fullmatch(given)
-    request_id.set(str(given) if acceptable else secrets.token_hex(8))
+    request_id.set(str(given) if acceptable else f"{random.getrandbits(64):016x}")
 
 
 def configure(level: str) -> None:

@@ -9,20 +9,37 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 _BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 600)
 
 
+class Calls:
+    """The counts and the durations of calls, by method."""
+
+    def __init__(self, registry: CollectorRegistry, name: str, kind: str) -> None:
+        name = f"ae_proxy_{name}"
+        counts = Counter(f"{name}s", f"Calls {kind}.", ["method", "code"], registry=registry)
+        seconds = Histogram(
+            f"{name}_seconds",
+            f"Time of calls {kind}.",
+            ["method"],
+            registry=registry,
+            buckets=_BUCKETS,
+        )
+        # Finding a series takes longer than adding to it.
+        self._series = functools.cache(
+            lambda method, code: (counts.labels(method, code), seconds.labels(method))
+        )
+
+    def note(self, method: str, code: str, seconds: float) -> None:
+        count, durations = self._series(method, code)
+        count.inc()
+        durations.observe(seconds)
+
+
 class Metrics:
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
         counter = functools.partial(Counter, namespace="ae_proxy", registry=self.registry)
-        histogram = functools.partial(
-            Histogram, namespace="ae_proxy", registry=self.registry, buckets=_BUCKETS
-        )
-        self.calls = counter("calls", "Calls served.", ["method", "code"])
-        self.call_seconds = histogram("call_seconds", "Time to serve a call.", ["method"])
-        self.upstream_calls = counter("upstream_calls", "Calls made upstream.", ["method", "code"])
-        self.upstream_seconds = histogram(
-            "upstream_call_seconds", "Time that upstream took for a call.", ["method"]
-        )
+        self.calls = Calls(self.registry, "call", "served")
+        self.upstream_calls = Calls(self.registry, "upstream_call", "made upstream")
         self.lease_expiries = counter("lease_expiries", "Leases that ran out.")
         reads = counter("cache_reads", "Reads of the cache.", ["kind", "result"])
         self._reads = {

@@ -151,7 +151,7 @@ class Delivery:
             self._runtime.signals.notify_on_commit(tx, experiment.id)
 
         self._experiments.mark_changed(experiment.name)
-        await self._runtime.write_patiently(change)
+        await self._runtime.write_patiently(change, sync=False)
 
     async def _postpone(self, row: sqlite3.Row, error: ApiError, *, in_doubt: bool = False) -> None:
         delay = self._runtime.settings.backoff.delay(row["failures"] + 1, error.retry_after)

@@ -1,10 +1,7 @@
 """What every call passes through: the token, the project check, errors, metrics and the log."""
 
-import asyncio
 import contextlib
-import logging
-import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, TypeAlias
 
 import grpc
@@ -17,13 +14,12 @@ from ae_proxy.lifetime import Lifetime
 from ae_proxy.listening import carries_token
 from ae_proxy.monitoring.logs import REQUEST_ID_HEADER, begin_request
 from ae_proxy.monitoring.metrics import Metrics
+from ae_proxy.monitoring.observation import Observation
 from ae_proxy.projects import Projects
 from ae_proxy.services.requests import Context
 from ae_proxy.services.status import abort
 
 Handler: TypeAlias = "grpc.RpcMethodHandler[Any, Any]"
-
-_log = logging.getLogger(__name__)
 
 _OPEN_SERVICE = "/grpc.health.v1.Health/"
 
@@ -58,13 +54,13 @@ class Gate(grpc.aio.ServerInterceptor):
 
     def check_token(self, authorization: object) -> None:
         if not carries_token(authorization, self._token):
-            with self._observed("unauthenticated", None):  # A stranger does not choose a label.
+            with Observation(self._metrics, "unauthenticated", None):  # Not a label of theirs.
                 message = "The call does not carry the proxy's token."
                 raise UnauthenticatedError(message, ErrorReason.ERROR_REASON_BAD_TOKEN)
 
     async def serve(self, method: str, handler: Any, request: Message, context: object) -> Any:
         """Makes one call to a servicer's method, for a caller whose token has been checked."""
-        with self._lifetime, self._observed(method, request):
+        with self._lifetime, Observation(self._metrics, method, request):
             return await handler(self._admitted(request), context)
 
     def _wrap(self, method: str, handler: Handler) -> Handler:
@@ -79,7 +75,7 @@ class Gate(grpc.aio.ServerInterceptor):
 
         async def stream(request: Message, context: Context) -> AsyncIterator[Any]:
             try:
-                with self._lifetime, self._observed(method, request):
+                with self._lifetime, Observation(self._metrics, method, request):
                     responses = inner(self._admitted(request), context)
                     async with contextlib.aclosing(responses):
                         async for response in responses:
@@ -100,33 +96,6 @@ class Gate(grpc.aio.ServerInterceptor):
             await abort(context, error)
 
     def _admitted(self, request: Message) -> Message:
-        for field in ("name", "parent"):
-            if name := getattr(request, field, ""):
-                setattr(request, field, self._projects.admit(name))
+        if (name := resource_of(request)) and (canonical := self._projects.admit(name)) != name:
+            setattr(request, "name" if hasattr(request, "name") else "parent", canonical)
         return request
-
-    @contextlib.contextmanager
-    def _observed(self, method: str, request: Message | None) -> Iterator[None]:
-        """Counts and logs a call, and lets nothing but an `ApiError` or a cancellation out."""
-        began, code, level, said = time.perf_counter(), grpc.StatusCode.OK, logging.DEBUG, ""
-        try:
-            yield
-        except (asyncio.CancelledError, GeneratorExit):
-            code = grpc.StatusCode.CANCELLED
-            raise
-        except ApiError as error:
-            code, level, said = error.code, logging.INFO, error.message
-            raise
-        except Exception:
-            _log.exception("A call met a fault of the proxy's own")
-            fault = ApiError("The proxy met a fault of its own. Its log has the details.")
-            code = fault.code = grpc.StatusCode.INTERNAL
-            raise fault from None
-        finally:
-            seconds = time.perf_counter() - began
-            self._metrics.calls.labels(method, code.name).inc()
-            self._metrics.call_seconds.labels(method).observe(seconds)
-            if _log.isEnabledFor(level):
-                resource = resource_of(request)[:500] if request else ""
-                fields = {"method": method, "code": code.name, "seconds": round(seconds, 6)}
-                _log.log(level, "Call", extra=fields | {"resource": resource, "error": said[:1000]})

@@ -5,6 +5,7 @@ import contextlib
 import importlib.resources
 import logging
 import sqlite3
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -16,6 +17,9 @@ from ae_grpc.v1alpha import ErrorReason
 T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
+_MAX_REMEMBERED = 500
+_LONGEST_GATHERING = 0.02
+_IDLE_TURN = 0.00005  # Seconds. A turn of the event loop with any work in it takes longer.
 _DISK_ERRORS = {
     sqlite3.SQLITE_FULL,
     sqlite3.SQLITE_IOERR,
@@ -28,6 +32,18 @@ _DISK_ERRORS = {
 class Connection(sqlite3.Connection):
     """A connection with shorthand for queries."""
 
+    remembered: dict[tuple[object, ...], sqlite3.Row | None]
+
+    def small_row(self, sql: str, *parameters: object) -> sqlite3.Row | None:
+        """Like `row`, for what many ask between two commits. It is read once for them all."""
+        if self.in_transaction:
+            return self.row(sql, *parameters)
+        if (key := (sql, *parameters)) not in self.remembered:
+            if len(self.remembered) >= _MAX_REMEMBERED:
+                self.remembered.clear()
+            self.remembered[key] = self.row(sql, *parameters)
+        return self.remembered[key]
+
     def run(self, sql: str, *parameters: object) -> int:
         """Returns how many rows changed."""
         return self.execute(sql, parameters).rowcount
@@ -36,12 +52,13 @@ class Connection(sqlite3.Connection):
         return self.execute(sql, parameters).fetchall()
 
     def row(self, sql: str, *parameters: object) -> sqlite3.Row | None:
-        return next(iter(self.rows(sql, *parameters)), None)
+        rows = self.execute(sql, parameters).fetchall()
+        return rows[0] if rows else None
 
     def value(self, sql: str, *parameters: object) -> Any:
         """Returns the first column of the first row, or None."""
-        row = self.row(sql, *parameters)
-        return row[0] if row else None
+        rows = self.execute(sql, parameters).fetchall()
+        return rows[0][0] if rows else None
 
     @contextlib.contextmanager
     def snapshot(self) -> Iterator[None]:
@@ -81,17 +98,21 @@ class Database:
         self.read.execute("PRAGMA query_only = ON")
         self._version = version
         self.failing = False
+        self._must_sync = False
         self._queue: list[tuple[Callable[[Transaction], Any], asyncio.Future[Any]]] = []
         self._flusher: asyncio.Task[None] | None = None
         self._committer = ThreadPoolExecutor(1, "commit")
 
-    def write(self, change: Callable[[Transaction], T]) -> asyncio.Future[T]:
+    def write(self, change: Callable[[Transaction], T], *, sync: bool = True) -> asyncio.Future[T]:
         """Queues an atomic change, whose result comes once it is on disk.
 
-        Changes run in order, and run even if their future is cancelled.
+        Changes run in order, and run even if their future is cancelled. Without `sync`, a change
+        survives a crash of the process but perhaps not of the machine, which suits what can be read
+        from upstream again.
         """
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._queue.append((change, future))
+        self._must_sync |= sync
         if not self._flusher or self._flusher.done():
             self._flusher = asyncio.create_task(self._flush())
         return future
@@ -133,18 +154,25 @@ class Database:
             self._writer.executescript(f"BEGIN; {script} PRAGMA user_version = {version}; COMMIT")
 
     async def _flush(self) -> None:
-        while batch := self._queue:
-            self._queue, self._writer.hooks = [], []
+        while self._queue:
+            await self._let_others_join()
+            batch, self._queue, self._writer.hooks = self._queue, [], []
+            sync, self._must_sync = self._must_sync, False
             try:
+                self._writer.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
                 self._writer.execute("BEGIN IMMEDIATE")
                 outcomes = [self._apply(change) for change, _ in batch]
-                loop = asyncio.get_running_loop()
-                await loop.run_in_executor(self._committer, self._writer.commit)
+                if sync:
+                    loop = asyncio.get_running_loop()
+                    await loop.run_in_executor(self._committer, self._writer.commit)
+                else:
+                    self._writer.commit()
             except sqlite3.Error as error:
                 self.failing = True
                 self._writer.rollback()
                 self._writer.hooks = []
                 outcomes = [(None, _translated(error))] * len(batch)
+            self.read.remembered.clear()
             for (_, future), (result, failure) in zip(batch, outcomes, strict=True):
                 if failure and not future.done():
                     future.set_exception(failure)
@@ -152,6 +180,13 @@ class Database:
                     future.set_result(result)
             for hook in self._writer.hooks:
                 hook()
+
+    async def _let_others_join(self) -> None:
+        """A commit costs more than ten changes, so it waits for as long as the loop is busy."""
+        deadline, quiet = time.perf_counter() + _LONGEST_GATHERING, 0
+        while quiet < 2 and (began := time.perf_counter()) < deadline:
+            await asyncio.sleep(0)
+            quiet = quiet + 1 if time.perf_counter() - began < _IDLE_TURN else 0
 
     def _apply(self, change: Callable[[Transaction], T]) -> tuple[T | None, Exception | None]:
         """Runs a change so that its failure undoes it alone, unless SQLite has undone them all."""
@@ -177,7 +212,7 @@ def _connect(path: Path, kind: type[_C]) -> _C:
     connection = sqlite3.connect(
         path, isolation_level=None, check_same_thread=False, factory=kind, cached_statements=256
     )
-    connection.row_factory = sqlite3.Row
+    connection.row_factory, connection.remembered = sqlite3.Row, {}
     return connection
 
 

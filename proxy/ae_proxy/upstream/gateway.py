@@ -34,14 +34,13 @@ class Gateway:
 
     async def call(self, request: Message, response_type: type[M]) -> M:
         """Makes one attempt."""
-        method = method_of(request).name
+        method, began = method_of(request).name, time.perf_counter()
         try:
-            with self._metrics.upstream_seconds.labels(method).time():
-                response = await self._upstream.call(request, response_type)
+            response = await self._upstream.call(request, response_type)
         except ApiError as failure:
             submissions = getattr(request, "evaluation_submissions", ())
             error = diagnosed(failure, [each.lock_token for each in submissions])
-            self._metrics.upstream_calls.labels(method, error.code.name).inc()
+            self._metrics.upstream_calls.note(method, error.code.name, time.perf_counter() - began)
             _log.log(
                 logging.WARNING if error.reason else logging.DEBUG,
                 "Upstream failed: %s",
@@ -49,7 +48,7 @@ class Gateway:
                 extra={"method": method, "code": error.code.name, "resource": resource_of(request)},
             )
             raise error from None
-        self._metrics.upstream_calls.labels(method, "OK").inc()
+        self._metrics.upstream_calls.note(method, "OK", time.perf_counter() - began)
         await self._projects.learn(resource_of(request), _first_name(response))
         return response
 

@@ -1,10 +1,12 @@
 """Reading Google's JSON, which differs from its reference and grows without notice."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 from google.longrunning import operations_proto_pb2 as lro
 from google.protobuf import json_format
+from google.protobuf.message import Message
 
 from ae_grpc import v1alpha as pb
 from ae_grpc.errors import UnavailableError
@@ -23,22 +25,36 @@ def parse_reply(body: bytes, response_type: type[M]) -> M:
         if isinstance(response, lro.Operation):
             _read_operation(document, response)
         else:
-            json_format.ParseDict(document, response, ignore_unknown_fields=True)
-    except (ValueError, TypeError, RecursionError, json_format.ParseError):
+            _read_message(document, response)
+    except (ValueError, TypeError, AttributeError, RecursionError, json_format.ParseError):
         # Not the parser's words, which could quote a lock token.
         raise UnavailableError("Upstream's reply is not the JSON that was expected.") from None
-    match response:
-        case pb.AlphaEvolveExperiment() | pb.AlphaEvolveProgram() | pb.Session() if (
-            not response.name
-        ):
-            raise UnavailableError("Upstream's reply names no resource.")
-        case pb.AlphaEvolveProgram():
-            _mend(response)
-        case pb.AcquireProgramsResponse():
-            _mend(*response.programs)
-        case pb.ListAlphaEvolveProgramsResponse():
-            _mend(*response.alpha_evolve_programs)
+    if getattr(response, "name", None) == "" and not isinstance(response, lro.Operation):
+        raise UnavailableError("Upstream's reply names no resource.")
+    _mend(*_programs_in(response))
     return response
+
+
+def _read_message(document: dict[str, Any], response: Message) -> None:
+    """Source code goes past the parser, which would spend most of its time searching that."""
+    entries = document.get("programs") or document.get("alphaEvolvePrograms") or [document]
+    files = (file for each in entries for file in (each.get("content") or {}).get("files") or ())
+    sources = [file.pop("content", None) or "" for file in files]
+    json_format.ParseDict(document, response, ignore_unknown_fields=True)
+    parsed = (file for each in _programs_in(response) for file in each.content.files)
+    for file, source in zip(parsed, sources, strict=False):
+        file.content = source
+
+
+def _programs_in(response: Message) -> Sequence[pb.AlphaEvolveProgram]:
+    match response:
+        case pb.AlphaEvolveProgram():
+            return [response]
+        case pb.AcquireProgramsResponse():
+            return response.programs
+        case pb.ListAlphaEvolveProgramsResponse():
+            return response.alpha_evolve_programs
+    return ()
 
 
 def _read_operation(document: dict[str, Any], operation: lro.Operation) -> None:
