@@ -95,6 +95,8 @@ def bench(
             env = {"PATH": os.environ["PATH"], "HOME": name, "REQUESTS_CA_BUNDLE": pem}
             env |= {"AE_GOOGLE_URL": url, "AE_STATE_HOME": f"{name}/state"}
             env |= {"GOOGLE_APPLICATION_CREDENTIALS": f"{name}/credentials.json"}
+            # If a token were refused, google-auth would go to Google for another.
+            env |= {"https_proxy": "http://127.0.0.1:9", "no_proxy": "127.0.0.1"}
             made = Bench(folder, url, env)
             try:
                 yield made

@@ -32,6 +32,9 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("AE_STATE_HOME", str(tmp_path / "home"))
     # With a name here, google-auth looks nowhere else, whether or not the file exists.
     monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "credentials.json"))
+    # If a token were refused, it would go to Google for another.
+    monkeypatch.setenv("https_proxy", "http://127.0.0.1:9")
+    monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
     yield
     if (tmp_path / "home" / "local").exists():
         PrivateProxy("local").stop()
