@@ -3,9 +3,17 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import calling, reading, running
+from benchmarks import calling, reading, running, survey
 
-_ALL = running.rate, running.wait, running.idle, reading.best, reading.start, calling.calls
+_ALL = (
+    running.rate,
+    running.wait,
+    running.idle,
+    reading.best,
+    reading.start,
+    calling.calls,
+    survey.survey,
+)
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--google", type=Path, help="A virtualenv that has Google's CLI and SDK.")

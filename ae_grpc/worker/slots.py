@@ -13,9 +13,11 @@ _MEMORY = 0.2  # How much of the usual duration the latest one makes up.
 
 
 class Slots:
-    """Attributes:
-    held: Candidates that are being evaluated, or wait for a slot.
-    changed: Is set whenever an evaluation ends.
+    """A fixed number of places, taken in turn.
+
+    Attributes:
+        held: Candidates that are being evaluated, or wait for a slot.
+        changed: Is set whenever an evaluation ends.
     """
 
     def __init__(self, count: int) -> None:

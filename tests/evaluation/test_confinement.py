@@ -88,7 +88,9 @@ def test_a_link_out_of_the_task_leads_nowhere(task, outside):
 def test_credentials_and_state_stay_closed_within_an_open_folder(task, tmp_path, monkeypatch):
     write(tmp_path, {"credentials.json": "{}", "home/local/address": "", "lib.py": "x = 3"})
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    monkeypatch.setenv("HOME", str(tmp_path.with_name("user")))  # A folder that holds it is never open.
+    monkeypatch.setenv(
+        "HOME", str(tmp_path.with_name("user"))
+    )  # A folder that holds it is never open.
     assert scores(task, "from lib import x") == {"score": 3}
     for path in ("credentials.json", "home/local/address"):
         assert_denied(task, f"open('{tmp_path / path}')")

@@ -12,8 +12,10 @@ def rewrite(code, block=1):
 
 
 class Model:
-    """Attributes:
-    script: The next replies: text, or a function that returns a whole response.
+    """A scripted endpoint.
+
+    Attributes:
+        script: The next replies: text, or a function that returns a whole response.
     """
 
     def __init__(self):

@@ -1,6 +1,10 @@
 """The two clients offer the same, and all of the API."""
 
 import inspect
+import subprocess
+import sys
+
+import pytest
 
 from ae_grpc import AsyncClient, Client
 from ae_grpc.client import calls
@@ -24,3 +28,9 @@ def test_both_clients_have_a_method_for_every_rpc():
         program = [calls.pb.AlphaEvolveProgram()] if name.endswith("_lease") else None
         reached.add(method_of(describe(*program or [None] * len(required)).request))
     assert reached == set(METHODS.values())
+
+
+@pytest.mark.parametrize("module", ["ae_grpc.evaluation.sandbox.keeper", "ae_grpc.cli.app"])
+def test_what_must_fork_safely_or_start_quickly_does_not_import_grpc(module):
+    code = f"import sys, {module}; print('grpc' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

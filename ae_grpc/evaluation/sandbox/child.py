@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import gc
 import io
+import itertools
 import os
 import resource
 import signal
@@ -21,6 +22,8 @@ from ae_grpc.evaluation.sandbox.preload import within_task
 from ae_grpc.evaluation.sandbox.workspace import Workspace
 from ae_grpc.task.entry import Form
 
+_KEEPERS = 100  # More descriptors than a keeper has. Each takes the lowest free number.
+
 
 def main(
     plan: Plan,
@@ -36,8 +39,9 @@ def main(
         _detach(plan, output)
         if confinement:
             confinement.enter(handover)
-        for descriptor in open_descriptors() - inheritance:  # Such as the way to the worker.
-            os.close(descriptor)
+        for low, high in itertools.pairwise([*sorted(inheritance), max(inheritance) + _KEEPERS]):
+            if low + 1 < high:
+                os.closerange(low + 1, high)  # Such as the way to the worker.
         os.chdir(space.program)
         _freshen(plan, job, space)
         status = _run(plan, job, space)
@@ -48,8 +52,7 @@ def main(
 
 
 def open_descriptors() -> set[int]:
-    listed = os.listdir("/dev/fd")  # noqa: PTH208 (this runs for each candidate)
-    return {int(each) for each in listed if os.access(f"/dev/fd/{each}", os.F_OK)}
+    return {int(each) for each in os.listdir("/dev/fd") if os.access(f"/dev/fd/{each}", os.F_OK)}
 
 
 def _detach(plan: Plan, output: int) -> None:
@@ -66,15 +69,17 @@ def _detach(plan: Plan, output: int) -> None:
     if sys.platform == "linux":
         linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
         # If memory runs out between two of the keeper's looks, this is what the kernel kills.
-        with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "wb", 0) as file:  # noqa: PTH123
+        with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "wb", 0) as file:
             file.write(b"1000")
 
 
 def _freshen(plan: Plan, job: Job, space: Workspace) -> None:
     """Undoes what the child has in common with its siblings, or has from outside its workspace."""
 
+    task = str(plan.task)
+
     def moved(path: str) -> str:
-        if not (path.startswith(str(plan.task)) and within_task(path, plan)):
+        if not (path.startswith(task) and within_task(path, plan)):
             return path
         return str(space.program / Path(path).resolve().relative_to(plan.task))
 

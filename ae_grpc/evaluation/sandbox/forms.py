@@ -1,7 +1,7 @@
 """Calling each form of evaluator, in the child."""
 
+import functools
 import importlib
-import importlib.machinery
 import inspect
 import json
 import os
@@ -9,7 +9,6 @@ import signal
 import sys
 import types
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 from typing import Any
 
 from ae_grpc.evaluation.sandbox.plan import Job
@@ -29,22 +28,31 @@ def run(entry: Entry, job: Job, space: Workspace) -> None:
     if entry.form is Form.COMMAND:
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it.
         os.execvp(entry.command[0], [*entry.command, *flags])
+    program = str(space.program)
+    file = os.path.join(program, entry.files[0]) if entry.files else ""
+    home = os.path.dirname(file) if entry.form is Form.SCRIPT else str(space.program / entry.root)
     # The candidate's folder comes before any outside it, which may hold a copy of the seed.
-    home = space.program / (entry.files[0].parent if entry.form is Form.SCRIPT else entry.root)
-    folders = [home, space.program]
-    sys.path[:0] = map(str, folders if home.is_relative_to(space.program) else folders[::-1])
+    sys.path[:0] = (home, program) if home.startswith(program) else (program, home)
     if entry.form is Form.SCRIPT:
-        sys.argv = [str(space.program / entry.files[0]), *flags]
-        _load("__main__", sys.argv[0])
+        sys.argv = [file, *flags]
+        _load("__main__", file)
     else:
         sys.argv = sys.argv[:1]
         space.report.write_text(json.dumps(_call(entry, job, space), default=_plain), "utf-8")
 
 
+@functools.cache
+def compiled(path: str, source: bytes) -> types.CodeType:
+    """The keeper calls this first, so that its children find the evaluator compiled."""
+    return compile(source, path, "exec", dont_inherit=True)
+
+
 def _load(name: str, path: str) -> types.ModuleType:
     module = sys.modules[name] = types.ModuleType(name)
     module.__file__ = path
-    exec(compile(Path(path).read_bytes(), path, "exec", dont_inherit=True), vars(module))
+    with open(path, "rb", buffering=0) as file:
+        code = compiled(path, file.read())
+    exec(code, vars(module))
     return module
 
 

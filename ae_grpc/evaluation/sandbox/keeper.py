@@ -1,5 +1,6 @@
 """The keeper: it takes a plan and then jobs on stdin, and cleans up when that closes."""
 
+import contextlib
 import gc
 import os
 import pickle
@@ -9,12 +10,13 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ae_grpc.evaluation.sandbox import child
+from ae_grpc.evaluation.sandbox import child, forms
 from ae_grpc.evaluation.sandbox.confinement import Confinement
 from ae_grpc.evaluation.sandbox.plan import HEADER, Fault, Job, Outcome, Plan, framed
 from ae_grpc.evaluation.sandbox.preload import preload
 from ae_grpc.evaluation.sandbox.tree import Tree
 from ae_grpc.evaluation.sandbox.workspace import Workspace, remove
+from ae_grpc.task.entry import Form
 
 
 class Keeper:
@@ -25,6 +27,9 @@ class Keeper:
         self.workspace = Workspace(root, plan)
         own = child.open_descriptors()
         preload(plan)
+        for file in plan.entry.files if plan.entry.form is not Form.COMMAND else ():
+            with contextlib.suppress(SyntaxError, ValueError):  # The child reports it.
+                forms.compiled(str(self.workspace.program / file), (plan.task / file).read_bytes())
         self._inheritance = child.open_descriptors() - own | {0, 1, 2}  # The libraries' files.
         gc.freeze()  # A collection in the child would copy every page.
 

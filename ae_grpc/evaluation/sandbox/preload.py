@@ -37,6 +37,8 @@ def preload(plan: Plan) -> None:
     if names != known and succeeds_in_a_child(lambda: _load_and_check(names, plan)):
         _load(names)
     sys.path[:] = search_path
+    if "argparse" in names:
+        _warm_argparse(plan)
 
 
 def within_task(path: str, plan: Plan) -> bool:
@@ -81,6 +83,17 @@ def _statements(source: bytes) -> list[ast.stmt]:
     with contextlib.suppress(SyntaxError, ValueError):
         return ast.parse(source).body
     return []
+
+
+def _warm_argparse(plan: Plan) -> None:
+    """A first parse compiles regular expressions, which takes longer than a quick evaluation."""
+    import argparse
+
+    parser = argparse.ArgumentParser()
+    flags = "--output-file", "--input-program-file" if plan.entry.lists_files else "--program-dir"
+    for flag in flags:
+        parser.add_argument(flag)
+    parser.parse_args([word for flag in flags for word in (flag, "path")])
 
 
 def _load(names: list[str]) -> None:

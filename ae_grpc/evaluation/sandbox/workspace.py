@@ -28,7 +28,7 @@ class Workspace:
         for path, text in job.files.items():
             self._write(path, text.encode(), 0o700)
         for path, target in self._layout.links.items():
-            self._place(path).symlink_to(target)
+            os.symlink(target, self._place(path))
 
     def read_report(self) -> bytes | None:
         """The keeper is not confined, so it follows no link that a candidate has left."""
@@ -44,32 +44,44 @@ class Workspace:
             os.close(descriptor)
 
     def clear(self) -> None:
+        """Empties its own folders and keeps them, since removing a folder is slow."""
         self._root.chmod(0o700)
-        empty(self._root)
-        for name in ("program", "home", "tmp"):
+        missing = {"program", "home", "tmp"}
+        for entry in os.scandir(self._root):
+            if entry.name in missing and entry.is_dir(follow_symlinks=False):
+                missing.remove(entry.name)
+                os.chmod(entry, 0o700)
+                empty(entry.path)
+            else:
+                _discard(entry)
+        for name in missing:
             (self._root / name).mkdir()
 
     def _write(self, path: str, content: bytes, mode: int, time: int | None = None) -> None:
         flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
-        with os.fdopen(os.open(self._place(path), flags, mode & 0o700 | 0o600), "wb") as file:
+        with open(os.open(self._place(path), flags, mode & 0o700 | 0o600), "wb") as file:
             file.write(content)
             if time:
                 file.flush()
                 os.utime(file.fileno(), (time, time))
 
-    def _place(self, path: str) -> Path:
-        place = self.program / path
+    def _place(self, path: str) -> str:
+        place = f"{self.program}/{path}"
         if "/" in path:
-            place.parent.mkdir(parents=True, exist_ok=True)
+            os.makedirs(os.path.dirname(place), exist_ok=True)
         return place
 
 
-def empty(folder: Path) -> None:
+def empty(folder: Path | str) -> None:
     for entry in os.scandir(folder):
-        if entry.is_dir(follow_symlinks=False):
-            remove(Path(entry.path))
-        else:
-            Path(entry.path).unlink()
+        _discard(entry)
+
+
+def _discard(entry: os.DirEntry[str]) -> None:
+    if entry.is_dir(follow_symlinks=False):
+        remove(Path(entry.path))
+    else:
+        os.unlink(entry)
 
 
 def remove(folder: Path) -> None:

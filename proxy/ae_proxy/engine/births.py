@@ -18,9 +18,11 @@ from ae_proxy.store.database import Connection, Transaction
 
 @dataclass(frozen=True)
 class Birth:
-    """Attributes:
-    number: How many programs came before this one.
-    random: Depends only on the engine's seed and that number, so a restart changes nothing.
+    """A candidate's place in its experiment.
+
+    Attributes:
+        number: How many programs came before this one.
+        random: Depends only on the engine's seed and that number, so a restart changes nothing.
     """
 
     number: int

@@ -21,13 +21,15 @@ _MAX_OPEN_PAIRS = 100
 
 @dataclass
 class Drifting:
-    """Attributes:
-    centre: A value for each real site.
-    caution: Narrows the samples while many of them fail.
-    haste: Lengthens the centre's steps while it keeps going one way.
-    marks: Where the centre was at the ends of the last rounds.
-    samples: How many have been proposed. Two make a pair.
-    halves: By pair, the score of the first to come back.
+    """Where the drift is, and how it is going.
+
+    Attributes:
+        centre: A value for each real site.
+        caution: Narrows the samples while many of them fail.
+        haste: Lengthens the centre's steps while it keeps going one way.
+        marks: Where the centre was at the ends of the last rounds.
+        samples: How many have been proposed. Two make a pair.
+        halves: By pair, the score of the first to come back.
     """
 
     centre: list[float]

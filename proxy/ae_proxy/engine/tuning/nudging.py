@@ -18,9 +18,11 @@ _FAR_STEP = 0.05  # The chance to ignore what was learnt, which may be a dead en
 
 @dataclass
 class Nudging:
-    """Attributes:
-    steps: For each site, a share of its scale. Its sign is the direction to try next.
-    weights: For each site, how often it is chosen.
+    """What nudges have shown so far.
+
+    Attributes:
+        steps: For each site, a share of its scale. Its sign is the direction to try next.
+        weights: For each site, how often it is chosen.
     """
 
     steps: list[float]

@@ -20,8 +20,10 @@ _TARGET_SUCCESS = 0.15
 
 @dataclass
 class Striding:
-    """Attributes:
-    shape: Turns a round sample into a step. Its rows are the real sites.
+    """The shape and the size of the next stride.
+
+    Attributes:
+        shape: Turns a round sample into a step. Its rows are the real sites.
     """
 
     shape: list[list[float]]

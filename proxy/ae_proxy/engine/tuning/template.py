@@ -32,10 +32,12 @@ class Site(NamedTuple):
 
 
 class Template:
-    """Attributes:
-    genes: The seed's own.
-    scales: For each site, the size of a large change.
-    reals: The indices of the sites that hold real numbers.
+    """A seed, taken apart.
+
+    Attributes:
+        genes: The seed's own.
+        scales: For each site, the size of a large change.
+        reals: The indices of the sites that hold real numbers.
     """
 
     def __init__(self, seed: pb.AlphaEvolveProgramContent) -> None:

@@ -26,8 +26,10 @@ class Parent(NamedTuple):
 
 
 class Proposal(NamedTuple):
-    """Attributes:
-    move: What `learn` needs to know of it.
+    """A variant that has not been scored yet.
+
+    Attributes:
+        move: What `learn` needs to know of it.
     """
 
     genes: list[Gene]
