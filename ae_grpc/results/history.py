@@ -1,5 +1,6 @@
 """Reading all of an experiment's programs."""
 
+import itertools
 from collections.abc import AsyncIterator, Sequence
 
 from ae_grpc import v1alpha as pb
@@ -19,9 +20,23 @@ def every_program(
 async def history(
     client: AsyncClient, experiment: str, *, sources: bool = False, allow_stale: bool = False
 ) -> list[pb.AlphaEvolveProgram]:
-    """Returns them oldest first."""
+    """Returns them oldest first. Google's times often tie, so a parent then comes first."""
     programs = every_program(client, experiment, sources=sources, allow_stale=allow_stale)
-    return [each async for each in programs][::-1]
+    found = [each async for each in programs][::-1]
+    generation = _generations(found)
+    return sorted(found, key=lambda p: (p.create_time.ToMicroseconds(), generation[p.name]))
+
+
+def _generations(programs: Sequence[pb.AlphaEvolveProgram]) -> dict[str, int]:
+    parents = {each.name: next(iter(each.parent_programs), "") for each in programs}
+    generations: dict[str, int] = {}
+    for name in list(parents):
+        line = []
+        while name in parents:  # Each is taken out once it is met, so even a cycle ends.
+            line.append(name)
+            name = parents.pop(name)
+        generations.update(zip(reversed(line), itertools.count(generations.get(name, -1) + 1)))
+    return generations
 
 
 def pareto_front(

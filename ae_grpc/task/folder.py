@@ -76,7 +76,7 @@ class Task:
         entry = replace(entry, arguments=words_of(arguments))
         seed = seed or read_seed(root, entry.files)
         config = pb.AlphaEvolveExperimentConfig(
-            title=root.name[: rules.MAX_TITLE],
+            title=os.fsencode(root.name).decode(errors="replace")[: rules.MAX_TITLE],
             problem_description=(problem and read_text(problem).strip()) or rules.DEFAULT_PROBLEM,
             program_language=language_of(seed.files[0].path).name,
         )

@@ -168,3 +168,19 @@ def test_an_export_within_the_task_does_not_join_its_seed(ae, task):
     ae("run", task, "--max-programs", 3)
     ae("results", "export", "-o", task / "saved")
     assert len(Task.load(task).seed.files) == 1
+
+
+def test_parents_come_first_when_googles_times_tie(ae, client, start_proxy, use_proxy, google):
+    def tied(body):
+        for each in body["alphaEvolvePrograms"]:
+            each["createTime"] = "2026-01-01T00:00:00Z"
+
+    name = launch(client, concurrency=1)
+    evaluate_all(client, name, *map(score, range(8)))
+    google.always("ListAlphaEvolvePrograms", faults.edit(tied))
+    use_proxy(start_proxy())
+    seen = set()
+    for each in ae.json("results", "history", name):
+        assert seen.issuperset(each.get("parentPrograms", [])[:1])
+        seen.add(each["name"])
+    assert len(seen) == 9
