@@ -20,7 +20,6 @@ from ae_grpc.v1alpha.alpha_evolve_service_pb2_grpc import add_AlphaEvolveService
 from ae_grpc.v1alpha.engine_service_pb2_grpc import add_EngineServiceServicer_to_server
 from ae_grpc.v1alpha.proxy_service_pb2_grpc import add_ProxyServiceServicer_to_server
 from ae_grpc.v1alpha.session_service_pb2_grpc import add_SessionServiceServicer_to_server
-from ae_proxy.engine.local import LocalEngine
 from ae_proxy.lifetime import Lifetime
 from ae_proxy.listening import Transport, token_for
 from ae_proxy.monitoring.health import Health
@@ -133,11 +132,13 @@ def _owning(folder: StateFolder) -> Iterator[None]:
 
 
 def _open_upstream(options: Options) -> Upstream:
+    """Imports only the one that is used, since a user is waiting for a private proxy to start."""
     if options.upstream == "local":
+        from ae_proxy.engine.local import LocalEngine
+
         return LocalEngine(options.state / "engine.db", options.generation)
     if options.generation.model_url:
         raise Error("--model-url is for the local engine, and Google has its own models.")
-    # These take a quarter of a second to import, which a local run need not wait for.
     from ae_proxy.upstream.credentials import Authorizer
     from ae_proxy.upstream.google import GoogleUpstream
 

@@ -7,7 +7,6 @@ import logging
 import google.auth
 import google.auth.credentials
 import google.auth.exceptions
-import google.auth.transport.requests
 import google.oauth2.credentials
 
 from ae_grpc.errors import UnauthenticatedError, UnavailableError
@@ -44,8 +43,9 @@ class Authorizer:
         try:
             credentials = self._credentials or google.auth.default(_SCOPES)[0]
             if force or not credentials.valid:
-                request = google.auth.transport.requests.Request()
-                credentials.refresh(functools.partial(request, timeout=_REFRESH_TIMEOUT_SECONDS))
+                from google.auth.transport.requests import Request  # Slow to import.
+
+                credentials.refresh(functools.partial(Request(), timeout=_REFRESH_TIMEOUT_SECONDS))
         except google.auth.exceptions.GoogleAuthError as error:
             if isinstance(error, google.auth.exceptions.TransportError) or error.retryable:
                 raise UnavailableError(f"Cannot get an access token now: {error}") from None
