@@ -3,6 +3,7 @@
 import atexit
 import gc
 import importlib
+import io
 import json
 import sys
 from collections.abc import Sequence
@@ -93,6 +94,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     if arguments[-1:] == ["--json"] and arguments[-2:-1] != ["--extra-evaluator-args"]:
         arguments.insert(0, arguments.pop())  # It is a global option, but people put it last.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Its locale may have no such characters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     # Most commands are over within the time that collecting, at imports and at exit, would take.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)

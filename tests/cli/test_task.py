@@ -79,3 +79,11 @@ def test_timeouts_are_counted_apart_from_crashes(ae, task):
     samples.write_task(task, "if x > 1.5: time.sleep(9)\nif x < 1.5: os.abort()")
     run = ae.json("run", task, "--max-programs", 25, "--timeout", 0.3, "--workers", 4)
     assert run["failures"].keys() == {"timeout", "crash"}
+
+
+def test_an_accented_folder_works_under_an_ascii_locale(ae, tmp_path, monkeypatch):
+    task = samples.write_task(tmp_path / "tâsk")
+    for name, value in {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}.items():
+        monkeypatch.setenv(name, value)
+    assert ae.json("run", task, "--max-programs", 3)["total_failed"] == 0
+    assert "COMPLETED" in ae("experiment", "list")
