@@ -20,6 +20,7 @@ from ae_grpc.results.ranking import get_seed, main_metric, measured_scores
 from ae_grpc.scores import failure_of, make_evaluation, scores_of
 from ae_grpc.task.evaluators import folder_of
 from ae_grpc.task.folder import read_seed, read_text
+from ae_grpc.task.rules import MAX_CONCURRENCY
 from ae_grpc.worker import tokens
 
 
@@ -79,7 +80,7 @@ async def evaluate(
 async def acquire(
     ae: Invocation,
     experiment: Experiment,
-    count: Annotated[int, typer.Option(help="The most to take.", min=1, max=30)] = 1,
+    count: Annotated[int, typer.Option(help="The most to take.", min=1, max=MAX_CONCURRENCY)] = 1,
     program_dir: Annotated[
         Path | None, typer.Option(help="Save each in a folder of its nickname under this.")
     ] = None,

@@ -86,7 +86,8 @@ async def apply(
     score = standing.score_of(chosen)
     document = {"program": chosen.name, "score": score, "files": change.paths}
     if patch:
-        return ae.output.verbatim(document | {"patch": change.patch()}, change.patch())
+        text = change.patch()
+        return ae.output.verbatim(document | {"patch": text}, text)
     change.write()
     what = f"{nickname(chosen.name)} ({standing.metric} {score})"
     said = f"Wrote {what} to {', '.join(change.paths)}." if change.paths else f"{what} is there."

@@ -15,6 +15,7 @@ from ae_grpc.evaluation.report import failure, read_report
 from ae_grpc.evaluation.sandbox.plan import Job, Outcome
 from ae_grpc.evaluation.screening import objection
 from ae_grpc.evaluation.slot import Slot, SlotLostError
+from ae_grpc.results.diff import texts_of
 from ae_grpc.task.entry import Form
 from ae_grpc.task.folder import Task
 
@@ -52,7 +53,7 @@ class LocalEvaluator:
             return failure(f"bad files: {problem}")
         if self._limits.screen and (reason := objection(content, self._task.seed)):
             return failure(reason)
-        job = Job({file.path: file.content for file in content.files}, self._describe(program))
+        job = Job(texts_of(content), self._describe(program))
         for _ in range(2):  # Once, it may have been something else that killed the supervisor.
             slot = self._idle.pop() if self._idle else Slot(self._plan)
             try:

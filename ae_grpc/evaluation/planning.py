@@ -9,6 +9,7 @@ from ae_grpc.errors import Error
 from ae_grpc.evaluation.layout import layout_of
 from ae_grpc.evaluation.limits import DEFAULT_TIMEOUT, Limits, cores
 from ae_grpc.evaluation.sandbox.plan import Access, Plan
+from ae_grpc.results.diff import texts_of
 from ae_grpc.state_folder import private_home
 from ae_grpc.task.evaluators import command_path
 from ae_grpc.task.files import take_inventory
@@ -55,7 +56,7 @@ def plan_for(task: Task, limits: Limits, workers: int) -> Plan:
         task=task.folder,
         home=Path.home().resolve(),
         entry=task.evaluator,
-        seed={file.path: file.content for file in task.seed.files},
+        seed=texts_of(task.seed),
         layout=layout_of(task, inventory, read + write),
         environment=_environment(limits, limits.threads or max(1, cores() // workers)),
         timeout=limits.timeout or task.settings.timeout or DEFAULT_TIMEOUT,

@@ -11,6 +11,7 @@ import warnings
 from collections import Counter
 
 from ae_grpc import v1alpha as pb
+from ae_grpc.results.diff import texts_of
 
 _BUILTINS = {"eval", "exec", "compile", "getattr", "setattr", "delattr", "globals", "breakpoint"}
 # Unlike `re.compile` or `model.eval`, these mean the same whatever they are an attribute of.
@@ -24,7 +25,7 @@ _ANY_OF_THEM = re.compile("|".join(_BUILTINS | _ANYWHERE))
 
 def objection(candidate: pb.AlphaEvolveProgramContent, seed: pb.AlphaEvolveProgramContent) -> str:
     """Returns the reason to fail a candidate without running it, or ""."""
-    originals = {file.path: file.content for file in seed.files}
+    originals = texts_of(seed)
     for file in candidate.files:
         if file.path.lower().endswith(".py") and file.content != originals.get(file.path):
             allowed = _uses(originals.get(file.path, ""))

@@ -10,6 +10,7 @@ from ae_grpc import v1alpha as pb
 from ae_grpc.client.aio import AsyncClient
 from ae_grpc.errors import Error
 from ae_grpc.names import ANY, ExperimentName, ProgramName, ResourceName, SessionName
+from ae_grpc.results.history import every_program
 
 _Name = TypeVar("_Name", bound=ResourceName)
 
@@ -77,7 +78,7 @@ async def find_program(client: AsyncClient, wanted: str, experiment: str = "") -
     else:
         places = [each.name for each in await _known(client)]
     for place in places:
-        programs = client.list_programs(place, omit_content=True, allow_stale=True, page_size=1000)
+        programs = every_program(client, place, allow_stale=True)
         if found := _only(wanted, [ProgramName(each.name) async for each in programs]):
             return found
     raise Error(f"There is no program {wanted!r}.", remedy="See `ae program list`.")

@@ -67,9 +67,8 @@ def _read_operation(document: dict[str, Any], operation: lro.Operation) -> None:
 
 def _mend(*programs: pb.AlphaEvolveProgram) -> None:
     for program in programs:
-        siblings = program.name.rpartition("/")[
-            0
-        ]  # Unchecked, as one odd name must cost no others.
+        # Unchecked, as one odd name must cost no others.
+        siblings = program.name.rpartition("/")[0]
         program.parent_programs[:] = [
             parent if "/" in parent else f"{siblings}/{parent}"
             for parent in program.parent_programs
