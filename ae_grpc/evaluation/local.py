@@ -54,8 +54,8 @@ class LocalEvaluator:
         if self._limits.screen and (reason := objection(content, self._task.seed)):
             return failure(reason)
         job = Job(texts_of(content), self._describe(program))
-        for _ in range(2):  # Once, it may have been something else that killed the supervisor.
-            slot = self._idle.pop() if self._idle else Slot(self._plan)
+        for again in (False, True):  # Once, something else may have killed the supervisor.
+            slot = self._idle.pop() if self._idle and not again else Slot(self._plan)
             try:
                 outcome = await slot.run(job)
             except SlotLostError:

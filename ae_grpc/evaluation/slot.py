@@ -13,11 +13,12 @@ import tempfile
 from pathlib import Path
 
 from ae_grpc.errors import Error
-from ae_grpc.evaluation.sandbox.plan import HEADER, Fault, Job, Outcome, Plan, framed
+from ae_grpc.evaluation.sandbox.channel import HEADER, framed
+from ae_grpc.evaluation.sandbox.plan import Fault, Job, Lost, Outcome, Plan
 
 
 class SlotLostError(Exception):
-    """A signal killed the keeper."""
+    """A signal killed the keeper or its forker."""
 
 
 class Slot:
@@ -45,18 +46,18 @@ class Slot:
         try:
             answer = await self._exchange(job)
         except ConnectionError:
-            status = self._process.wait()
-            self.close()
-            if status < 0:
-                raise SlotLostError from None
-            raise Error(f"The sandbox's supervisor exited with status {status}.") from None
+            answer = Lost(self._process.wait())
         except BaseException:
             self.close()
             raise
+        if isinstance(answer, Outcome):
+            return answer
+        self.close()
         if isinstance(answer, Fault):
-            self.close()
             raise Error(answer.message, remedy=answer.remedy)
-        return answer
+        if answer.status < 0:
+            raise SlotLostError
+        raise Error(f"The sandbox's supervisor exited with status {answer.status}.")
 
     def close(self) -> None:
         """Returns once every process of the evaluation is dead."""
@@ -67,11 +68,11 @@ class Slot:
         self._process.wait()
         shutil.rmtree(self._root, ignore_errors=True)  # In case the keeper could not.
 
-    async def _exchange(self, job: Job) -> Outcome | Fault:
+    async def _exchange(self, job: Job) -> Outcome | Fault | Lost:
         data, self._unsent = self._unsent + framed(job), b""
         await asyncio.get_running_loop().sock_sendall(self._socket, data)
         (size,) = HEADER.unpack(await self._receive(HEADER.size))
-        answer: Outcome | Fault = pickle.loads(await self._receive(size))
+        answer: Outcome | Fault | Lost = pickle.loads(await self._receive(size))
         return answer
 
     async def _receive(self, size: int) -> bytearray:

@@ -34,12 +34,6 @@ class Broker:
         self._names = names
         self._writable = writable
 
-    def fileno(self) -> int:
-        return self._listener
-
-    def close(self) -> None:
-        os.close(self._listener)
-
     def serve(self) -> bool:
         """Answers the call that is waiting, and says whether more can come."""
         poll = select.poll()

@@ -4,120 +4,103 @@ import atexit
 import contextlib
 import gc
 import io
-import itertools
 import os
-import resource
-import signal
-import socket
 import sys
-import threading
 import traceback
 from pathlib import Path
 from typing import NoReturn
 
-from ae_grpc.evaluation.sandbox import forms, linux
-from ae_grpc.evaluation.sandbox.confinement import Confinement
-from ae_grpc.evaluation.sandbox.plan import Job, Plan
+from ae_grpc.evaluation.sandbox import linux
+from ae_grpc.evaluation.sandbox.forms import Caller
+from ae_grpc.evaluation.sandbox.plan import Places, Plan
 from ae_grpc.evaluation.sandbox.preload import within_task
-from ae_grpc.evaluation.sandbox.workspace import Workspace
+from ae_grpc.evaluation.sandbox.walls import Walls
 from ae_grpc.task.entry import Form
 
-_KEEPERS = 100  # More descriptors than a keeper has. Each takes the lowest free number.
+_BUFFERED = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 
 
-def main(
-    plan: Plan,
-    job: Job,
-    space: Workspace,
-    output: int,
-    handover: socket.socket,
-    confinement: Confinement | None,
-    inheritance: set[int],
-) -> NoReturn:
-    status = 1
-    try:
-        _detach(plan, output)
-        if confinement:
-            confinement.enter(handover)
-        for low, high in itertools.pairwise([*sorted(inheritance), max(inheritance) + _KEEPERS]):
-            if low + 1 < high:
-                os.closerange(low + 1, high)  # Such as the way to the worker.
-        os.chdir(space.program)
-        _freshen(plan, job, space)
-        status = _run(plan, job, space)
-    except BaseException:
-        traceback.print_exc()
-    finally:
-        os._exit(status)
+class Child:
+    """Made once in the forker, which works out all that is the same for every candidate."""
 
+    def __init__(self, plan: Plan, places: Places, walls: Walls | None, channel: int) -> None:
+        def moved(path: str) -> str:
+            if not (path.startswith(str(plan.task)) and within_task(path, plan)):
+                return path
+            return str(places.program / Path(path).resolve().relative_to(plan.task))
 
-def open_descriptors() -> set[int]:
-    return {int(each) for each in os.listdir("/dev/fd") if os.access(f"/dev/fd/{each}", os.F_OK)}
+        if paths := os.environ.get("PYTHONPATH"):
+            os.environ["PYTHONPATH"] = os.pathsep.join(map(moved, paths.split(os.pathsep)))
+        self._walls = walls
+        self._folder = places.program
+        self._caller = Caller(plan, places)
+        self._is_script = plan.entry.form is Form.SCRIPT
+        self._forkers_own = [channel, *([walls.rules.descriptor] if walls else [])]
+        # The forker itself must never import from here, where candidates write.
+        self._search_path = [*self._caller.search_path, *map(moved, sys.path)]
+        # A file called `pickle.py` must win over the module that the forker has loaded.
+        loaded = sys.modules.keys() & sys.stdlib_module_names - {*sys.builtin_module_names}
+        self._loaded = {f"{name}.py": name for name in loaded}
+        self._shadowing = [path for path in plan.layout.copies if path in self._loaded]
+        # Python's own `random` is seeded anew by a fork.
+        self._seeders = [sys.modules[m].seed for m in ("numpy.random", "torch") if m in sys.modules]
 
-
-def _detach(plan: Plan, output: int) -> None:
-    signal.set_wakeup_fd(-1)
-    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGXFSZ):
-        signal.signal(number, signal.SIG_DFL)
-    os.setsid()
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(output, 1)
-    os.dup2(output, 2)
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    with contextlib.suppress(ValueError):  # There is a lower limit already.
-        resource.setrlimit(resource.RLIMIT_FSIZE, (plan.file_mb << 20,) * 2)
-    if sys.platform == "linux":
-        linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
-        # If memory runs out between two of the keeper's looks, this is what the kernel kills.
-        with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "wb", 0) as file:
-            file.write(b"1000")
-
-
-def _freshen(plan: Plan, job: Job, space: Workspace) -> None:
-    """Undoes what the child has in common with its siblings, or has from outside its workspace."""
-
-    task = str(plan.task)
-
-    def moved(path: str) -> str:
-        if not (path.startswith(task) and within_task(path, plan)):
-            return path
-        return str(space.program / Path(path).resolve().relative_to(plan.task))
-
-    sys.path[:] = map(moved, sys.path)
-    if paths := os.environ.get("PYTHONPATH"):
-        os.environ["PYTHONPATH"] = os.pathsep.join(map(moved, paths.split(os.pathsep)))
-    # A file called `pickle.py` must win over the module that the keeper itself has loaded.
-    stems = {path.rpartition("/")[2][:-3] for path in job.files if path.endswith(".py")}
-    stems |= {path[:-3] for path in plan.layout.copies if path.endswith(".py")}
-    for name in stems & sys.modules.keys():
-        if name in sys.stdlib_module_names and name not in sys.builtin_module_names:
-            del sys.modules[name]
-    for module in ("numpy.random", "torch"):  # Python's own `random` is seeded anew by a fork.
-        if module in sys.modules:
-            sys.modules[module].seed()
-
-
-def _run(plan: Plan, job: Job, space: Workspace) -> int:
-    status = 0
-    try:
-        forms.run(plan.entry, job, space)
-    except SystemExit as stop:
-        if isinstance(stop.code, str):
-            print(stop.code, file=sys.stderr)
-        status = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
-    except BaseException as error:
-        frames, ours = error.__traceback__, str(Path(__file__).parent)
-        while frames and frames.tb_frame.f_code.co_filename.startswith((ours, "<frozen")):
-            frames = frames.tb_next
-        sys.stdout.flush()
-        traceback.print_exception(type(error), error, frames)
+    def main(self, paths: list[str], document: str, output: int) -> NoReturn:
         status = 1
-    if plan.entry.form is Form.SCRIPT and not status:
-        threading._shutdown()  # type: ignore[attr-defined]
-        atexit._run_exitfuncs()
-    # In place of the interpreter's own shutdown, which takes longer than many evaluations.
-    for each in (sys.stdout, sys.stderr, *gc.get_objects()):
-        if type(each) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
-            with contextlib.suppress(OSError, ValueError):
-                each.flush()
-    return status
+        try:
+            self._detach(output)
+            self._freshen(paths)
+            status = self._run(paths, document)
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(status)
+
+    def _detach(self, output: int) -> None:
+        os.setsid()
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        linux.die_with_parent()
+        if self._walls:
+            self._walls.bind_child()
+        for each in (output, *self._forkers_own):
+            os.close(each)
+        os.chdir(self._folder)
+
+    def _freshen(self, paths: list[str]) -> None:
+        """Undoes what the child has in common with its siblings."""
+        sys.path[:] = self._search_path
+        for path in (*self._shadowing, *paths):
+            sys.modules.pop(self._loaded.get(path.rpartition("/")[2], ""), None)
+        for seed in self._seeders:
+            seed()
+
+    def _run(self, paths: list[str], document: str) -> int:
+        status = 0
+        try:
+            self._caller.call(paths, document)
+        except SystemExit as stop:
+            if isinstance(stop.code, str):
+                print(stop.code, file=sys.stderr)
+            status = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
+        except BaseException as error:
+            _print_without_our_frames(error)
+            status = 1
+        if self._is_script and not status:
+            if shut_down := getattr(sys.modules.get("threading"), "_shutdown", None):
+                shut_down()
+            atexit._run_exitfuncs()
+        # In place of the interpreter's own shutdown, which takes longer than many evaluations.
+        for each in (sys.stdout, sys.stderr, *gc.get_objects()):
+            if type(each) in _BUFFERED:
+                with contextlib.suppress(OSError, ValueError):
+                    each.flush()
+        return status
+
+
+def _print_without_our_frames(error: BaseException) -> None:
+    frames, ours = error.__traceback__, os.path.dirname(__file__)
+    while frames and frames.tb_frame.f_code.co_filename.startswith((ours, "<frozen")):
+        frames = frames.tb_next
+    sys.stdout.flush()
+    traceback.print_exception(type(error), error, frames)

@@ -1,7 +1,6 @@
-"""The sandbox as a whole: prepared once by the keeper, and entered by each child."""
+"""The sandbox as a whole, which the keeper prepares once."""
 
 import os
-import socket
 import sys
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from ae_grpc.evaluation.sandbox.grants import grants_for
 from ae_grpc.evaluation.sandbox.plan import Access, Plan
 from ae_grpc.evaluation.sandbox.seccomp import Filter
 from ae_grpc.evaluation.sandbox.trial import succeeds_in_a_child
+from ae_grpc.evaluation.sandbox.walls import Walls
 from ae_grpc.evaluation.sandbox.workspace import empty
 
 # Where the C library keeps the locks of `multiprocessing`, whatever TMPDIR says.
@@ -24,44 +24,28 @@ class Confinement:
         """Raises `OSError` or `RuntimeError` if this system cannot confine."""
         if sys.platform != "linux":
             raise RuntimeError("it takes Linux.")
-        self._gpu = access.gpu
         self._writable = [workspace, *access.write]
-        self._rules = landlock.Ruleset()
-        self._filter = Filter(network=access.network)
+        rules = landlock.Ruleset()
+        self.walls = walls = Walls(rules, Filter(network=access.network), access.gpu)
         for path, rights in grants_for(plan, access):
-            self._rules.allow(path, rights)
-        self._rules.allow(workspace, landlock.WRITE)
+            rules.allow(path, rights)
+        rules.allow(workspace, landlock.WRITE)
         in_use = (*self._writable, *access.read, *access.folders)
         self._own_memory = not any(
             each.is_relative_to(_SHARED_MEMORY) for each in in_use
         ) and _mount_own_shared_memory(plan.memory_mb)
         if self._own_memory:
             self._writable.append(_SHARED_MEMORY)
-        self._rules.allow(
-            _SHARED_MEMORY, landlock.WRITE if self._own_memory else landlock.USE_BY_NAME
-        )
-        if not succeeds_in_a_child(self._enforce):
+        rules.allow(_SHARED_MEMORY, landlock.WRITE if self._own_memory else landlock.USE_BY_NAME)
+        if not succeeds_in_a_child(walls.bind_forker, walls.bind_child):
             raise RuntimeError("the kernel refused Landlock or seccomp.")
 
-    def enter(self, handover: socket.socket) -> None:
-        """In the child: confines it for good, and hands the keeper the broker's descriptor."""
-        if self._gpu:  # CUDA names its threads, and fails if it cannot.
-            self._rules.allow(Path("/proc/self/task"), landlock.USE_BY_NAME)
-        socket.send_fds(handover, [b"."], [self._enforce()])
-
-    def broker_for(self, handover: socket.socket) -> Broker:
-        if not (descriptors := socket.recv_fds(handover, 1, 1)[1]):
-            raise OSError("its process could not enter the sandbox")
-        return Broker(descriptors[0], self._filter.brokered, self._writable)
+    def broker_on(self, listener: int) -> Broker:
+        return Broker(listener, self.walls.filter.brokered, self._writable)
 
     def clear_shared_memory(self) -> None:
         if self._own_memory:
             empty(_SHARED_MEMORY)
-
-    def _enforce(self) -> int:
-        linux.drop_privileges()
-        self._rules.enforce()
-        return self._filter.enforce()
 
 
 def _mount_own_shared_memory(size_mb: int) -> bool:

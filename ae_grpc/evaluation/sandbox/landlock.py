@@ -36,7 +36,7 @@ class Ruleset:
         self._handled = 2 * max(r for since, r in _LAST_RIGHT.items() if since <= version) - 1
         scopes = _ABSTRACT_SOCKETS_AND_SIGNALS if version >= _SCOPES_SINCE else 0
         attributes = struct.pack("QQQ", self._handled, 0, scopes)
-        self._descriptor = call("syscall", _CREATE_RULESET, attributes, len(attributes), 0)
+        self.descriptor = call("syscall", _CREATE_RULESET, attributes, len(attributes), 0)
 
     def allow(self, path: Path, rights: int) -> None:
         """Opens a file, or all beneath a folder. One that cannot be reached is passed over."""
@@ -48,10 +48,10 @@ class Ruleset:
             rights &= self._handled if stat.S_ISDIR(os.fstat(descriptor).st_mode) else _OF_FILES
             if rights := rights & self._handled:
                 rule = struct.pack("=Qi", rights, descriptor)
-                call("syscall", _ADD_RULE, self._descriptor, 1, rule, 0)
+                call("syscall", _ADD_RULE, self.descriptor, 1, rule, 0)
         finally:
             os.close(descriptor)
 
     def enforce(self) -> None:
         """Binds this process and all that it starts."""
-        call("syscall", _RESTRICT_SELF, self._descriptor, 0)
+        call("syscall", _RESTRICT_SELF, self.descriptor, 0)

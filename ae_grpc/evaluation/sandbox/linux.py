@@ -2,12 +2,11 @@
 
 import ctypes
 import os
+import signal
 import struct
+import sys
 
-PR_SET_PDEATHSIG = 1
-PR_SET_CHILD_SUBREAPER = 36
-PR_SET_NO_NEW_PRIVS = 38
-
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 1, 36, 38
 _CAPABILITY_VERSION_3 = 0x20080522
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -20,11 +19,21 @@ def call(function: str, *arguments: int | bytes | None) -> int:
     return result
 
 
-def prctl(option: int, value: int) -> None:
-    call("prctl", option, value, 0, 0, 0)
+def die_with_parent() -> None:
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def adopt_orphans() -> None:
+    """Makes this process the parent of any descendant whose own has ended."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
 def drop_privileges() -> None:
     """Gives up every capability for good, so that root is confined like anyone else."""
-    prctl(PR_SET_NO_NEW_PRIVS, 1)
+    _prctl(_PR_SET_NO_NEW_PRIVS, 1)
     call("capset", struct.pack("Ii", _CAPABILITY_VERSION_3, 0), bytes(24))
+
+
+def _prctl(option: int, value: int) -> None:
+    if sys.platform == "linux":  # Elsewhere, a run without the sandbox does without.
+        call("prctl", option, value, 0, 0, 0)

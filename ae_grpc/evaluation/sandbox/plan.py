@@ -1,20 +1,12 @@
-"""What the worker and a keeper say to each other."""
+"""What the worker, a keeper and a forker say to each other."""
 
-import pickle
-import struct
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from ae_grpc.task.entry import Entry
 
-HEADER = struct.Struct("Q")
 MAX_REPORT_BYTES = 16 << 20
-
-
-def framed(message: object) -> bytes:
-    body = pickle.dumps(message)
-    return HEADER.pack(len(body)) + body
 
 
 @dataclass
@@ -68,6 +60,14 @@ class Plan:
 
 
 @dataclass(frozen=True)
+class Places:
+    """Where each of a keeper's candidates is laid out, and where its result goes."""
+
+    program: str
+    report: str
+
+
+@dataclass(frozen=True)
 class Job:
     """One candidate's files by path and, for a function, the whole program as JSON."""
 
@@ -98,3 +98,10 @@ class Fault:
 
     message: str
     remedy: str = ""
+
+
+@dataclass(frozen=True)
+class Lost:
+    """The forker has ended, with this exit status or minus a signal's number."""
+
+    status: int

@@ -11,8 +11,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 
-import psutil
-
 from ae_grpc.evaluation.sandbox.plan import Plan
 from ae_grpc.evaluation.sandbox.trial import succeeds_in_a_child
 from ae_grpc.task.entry import Form
@@ -21,7 +19,8 @@ from ae_grpc.task.entry import Form
 _KNOWN_TO_FORK = sys.stdlib_module_names - {"antigravity", "this"} | {"numpy"}
 _AFFECTS_IMPORTS = re.compile(r"environ|putenv|sys\.path|load_dotenv")
 _TRIAL_SECONDS = 60
-_FOR_THE_CHILD = ("inspect", "json", "locale", "pkgutil", "traceback", "encodings.utf_8_sig")
+# What argparse, runpy and `open` import only once they are called.
+_FOR_THE_CHILD = ("locale", "pkgutil", "encodings.utf_8_sig")
 
 
 def preload(plan: Plan) -> None:
@@ -103,6 +102,8 @@ def _load(names: list[str]) -> None:
 
 
 def _load_and_check(names: list[str], plan: Plan) -> None:
+    import psutil  # Only here, since it imports `threading`.
+
     signal.setitimer(signal.ITIMER_REAL, min(plan.timeout, _TRIAL_SECONDS))  # It kills.
     _load(names)
     files = [

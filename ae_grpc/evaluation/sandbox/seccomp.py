@@ -23,7 +23,7 @@ _SOCKET_TYPE_MASK = 0xF
 
 
 class Filter:
-    """Compiled once, for each child to load.
+    """Compiled once, for the forker to load.
 
     Attributes:
         brokered: The names of the calls that go to the broker, by number.
@@ -52,10 +52,11 @@ class Filter:
         with os.fdopen(os.memfd_create("filter"), "w+b") as file:
             rules.export_bpf(file)
             file.seek(0)
-            self._code = ctypes.create_string_buffer(file.read())
+            self._code = file.read()
         self._seccomp = number("seccomp")
 
     def enforce(self) -> int:
         """Binds this process and all that it starts, and returns the broker's descriptor."""
-        program = struct.pack("HP", len(self._code) // 8, ctypes.addressof(self._code))
+        code = ctypes.create_string_buffer(self._code)
+        program = struct.pack("HP", len(self._code) // 8, ctypes.addressof(code))
         return call("syscall", self._seccomp, _SET_MODE_FILTER, _NEW_LISTENER, program)

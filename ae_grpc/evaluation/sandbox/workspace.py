@@ -6,7 +6,7 @@ import stat
 import subprocess
 from pathlib import Path
 
-from ae_grpc.evaluation.sandbox.plan import MAX_REPORT_BYTES, Job, Plan
+from ae_grpc.evaluation.sandbox.plan import MAX_REPORT_BYTES, Job, Layout, Places
 
 # The task's files are older than the candidate's, or `make` would run what was built from the seed.
 _LONG_AGO = 946_684_800
@@ -15,11 +15,10 @@ _LONG_AGO = 946_684_800
 class Workspace:
     """A copy of the task with a candidate in place of the seed, a HOME and a TMPDIR."""
 
-    def __init__(self, root: Path, plan: Plan) -> None:
+    def __init__(self, root: Path, layout: Layout) -> None:
         self._root = root
-        self._layout = plan.layout
-        self.program = root / "program"
-        self.report = root / "result.json"
+        self._layout = layout
+        self.places = Places(f"{root}/program", f"{root}/result.json")
         self.clear()
 
     def lay_out(self, job: Job) -> None:
@@ -33,7 +32,7 @@ class Workspace:
     def read_report(self) -> bytes | None:
         """The keeper is not confined, so it follows no link that a candidate has left."""
         try:
-            descriptor = os.open(self.report, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+            descriptor = os.open(self.places.report, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         except OSError:
             return None
         try:
@@ -66,7 +65,7 @@ class Workspace:
                 os.utime(file.fileno(), (time, time))
 
     def _place(self, path: str) -> str:
-        place = f"{self.program}/{path}"
+        place = f"{self.places.program}/{path}"
         if "/" in path:
             os.makedirs(os.path.dirname(place), exist_ok=True)
         return place
