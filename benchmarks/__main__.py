@@ -13,6 +13,7 @@ _ALL = (
     reading.start,
     calling.calls,
     survey.survey,
+    survey.lifecycle,
 )
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -16,6 +16,7 @@ from typing import Any
 import requests
 
 from ae_grpc.client.rest_credentials import write_credentials
+from ae_grpc.state_folder import StateFolder
 from benchmarks.service import ENGINE
 
 PROJECT, ENGINE_ID = ENGINE.split("/")[1], ENGINE.split("/")[-1]
@@ -63,6 +64,19 @@ class Bench:
     def ae(self, *arguments: object) -> str:
         return self.run(AE, "--project", PROJECT, "--engine", ENGINE_ID, *arguments)
 
+    @contextlib.contextmanager
+    def proxy(self, folder: StateFolder) -> Iterator[None]:
+        """Runs a shared proxy in front of the service, with its REST API."""
+        command = [f"{AE}-proxy", f"--state={folder.path}", f"--upstream={self.url}"]
+        command += ["--listen=127.0.0.1:0", "--http=127.0.0.1:0", "--log-level=error"]
+        with subprocess.Popen(command, env=self.env) as process:
+            try:
+                while process.poll() is None and not folder.address_file.exists():
+                    time.sleep(0.01)
+                yield
+            finally:
+                process.kill()
+
     def googles_ae(self, virtualenv: Path) -> Path:
         """Returns Google's CLI, set up to call this service."""
         settings = f"--project={PROJECT}", f"--engine={ENGINE_ID}", f"--base-url={self.url}"
@@ -97,11 +111,10 @@ def bench(
             env |= {"GOOGLE_APPLICATION_CREDENTIALS": f"{name}/credentials.json"}
             # If a token were refused, google-auth would go to Google for another.
             env |= {"https_proxy": "http://127.0.0.1:9", "no_proxy": "127.0.0.1"}
-            made = Bench(folder, url, env)
             try:
-                yield made
+                yield Bench(folder, url, env.copy())
             finally:
-                made.ae("proxy", "stop")
+                Bench(folder, url, env).ae("proxy", "stop")
 
 
 def service(settings: dict[str, Any]) -> contextlib.AbstractContextManager[int]:

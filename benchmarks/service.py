@@ -26,12 +26,18 @@ _CREATED = "2026-01-01T00:00:00Z"
 _IDS = map(str, itertools.count(10**17))
 
 
+def filler(size: int) -> str:
+    """Returns Python code of about this many bytes."""
+    return "".join(f"value_{n:05} = {n * 0.37:9.2f}\n" for n in range(size // 24))
+
+
 @dataclass
 class Experiment:
     resource: Json
     programs: dict[str, Json] = field(default_factory=dict)
     ready: list[float] = field(default_factory=list)  # When each slot's candidate is.
     scored: int = 0
+    _listed: list[Json] = field(default_factory=list)
 
     def setting(self, *spellings: str) -> int:
         config = self.resource["config"]
@@ -44,6 +50,11 @@ class Experiment:
         self.resource.setdefault("initialAlphaEvolveProgram", name)
         self.scored += program["state"] == "COMPLETED"
         return program
+
+    def newest_first(self) -> list[Json]:
+        if len(self._listed) < len(self.programs):
+            self._listed = [*reversed(self.programs.values())]
+        return self._listed
 
     def view(self) -> Json:
         stats = {"candidatesCount": len(self.programs), "evaluatedCandidatesCount": self.scored}
@@ -59,15 +70,16 @@ class Service:
         self._experiments: dict[str, Experiment] = {}
         self._sessions: dict[str, Json] = {}
         self._calls: Counter[str] = Counter()
-        self._listed: list[Json] = []
         self._waits: list[float] = []
         self._submitted_at: list[float] = []
 
     def preload(self, count: int, size: int) -> None:
-        config = {"title": "Preloaded", "runSettings": {"maxPrograms": count, "concurrency": 1}}
+        run = {"maxPrograms": count + 1000, "concurrency": 4}
+        self.create_sessions(ENGINE, {"sessionId": "1"})
+        config = {"title": "Preloaded", "runSettings": run}
         resource = {"name": PRELOADED, "config": config, "createTime": _CREATED}
         experiment = self._experiments[PRELOADED] = Experiment(resource)
-        body = "".join(f"value_{n:05} = {n * 0.37:9.2f}\n" for n in range(size // 24))
+        body = filler(size)
         parents: list[str] = []
         for n in range(count):
             text = f"# EVOLVE-BLOCK-START\nx = {n}\n# EVOLVE-BLOCK-END\n{body}"
@@ -79,7 +91,7 @@ class Service:
                 "evaluation": {"scores": {"scores": scores}},
             }
             parents.append(experiment.add(program)["name"])
-        self._listed = [*reversed(experiment.programs.values())]
+        self.start(PRELOADED, {})
 
     async def handle(self, request: web.BaseRequest) -> web.Response:
         if request.path == "/stats":
@@ -113,6 +125,9 @@ class Service:
         session = self.create_sessions(assistant.rsplit("/", 2)[0], {})
         return [{"sessionInfo": {"session": session["name"]}}]
 
+    def list_sessions(self, engine: str, _: Json) -> Json:
+        return {"sessions": list(self._sessions.values())}
+
     def list_alphaEvolveExperiments(self, session: str, _: Json) -> Json:
         found = (
             e.view() for name, e in self._experiments.items() if name.startswith(f"{session}/")
@@ -128,8 +143,7 @@ class Service:
         return self._experiments[name].add(given | {"state": "COMPLETED"})
 
     def list_alphaEvolvePrograms(self, name: str, given: Json) -> Json:
-        own = self._experiments[name].programs
-        programs = self._listed if name == PRELOADED else [*reversed(own.values())]
+        programs = self._experiments[name].newest_first()
         start = int(given.get("pageToken") or 0)
         end = start + min(int(given.get("pageSize") or 100), 100)
         more = {"nextPageToken": str(end)} if end < len(programs) else {}
