@@ -57,8 +57,7 @@ class ResourceName(str):
 
     @property
     def id(self) -> str:
-        """The last segment."""
-        return self.rpartition("/")[2]
+        return id_of(self)
 
     @property
     def location(self) -> str:
@@ -98,6 +97,11 @@ class ProgramName(ResourceName):
 
 class OperationName(ResourceName):
     template = ExperimentName.template + "/operations/*"
+
+
+def id_of(name: str) -> str:
+    """Returns the last segment, of a name that need not have been checked."""
+    return name.rpartition("/")[2]
 
 
 def project_of(name: str) -> str:

@@ -1,5 +1,6 @@
 """Text from users, models and evaluators, made fit to show or send."""
 
+import io
 import re
 
 # Control characters but tab and newline, the marks that reorder text, and lone surrogates.
@@ -17,3 +18,8 @@ def shortened(text: str, limit: int) -> str:
         return text
     head = limit // 4
     return f"{text[:head]}…{text[head - limit + 1 :]}"
+
+
+def lines_of(text: str) -> list[str]:
+    """Splits as git does, at line feeds alone, and keeps them."""
+    return io.StringIO(text, newline="\n").readlines()

@@ -10,14 +10,15 @@ from ae_grpc.cli.arguments import ExperimentOrNewest, PageSize, Program, Stale, 
 from ae_grpc.cli.invocation import Invocation, command
 from ae_grpc.cli.output import coloured_diff, text
 from ae_grpc.cli.showing import describe_evaluation, show_programs
+from ae_grpc.content import texts_of
 from ae_grpc.errors import Error
 from ae_grpc.names import ExperimentName
-from ae_grpc.results.diff import texts_of, unified_diff
+from ae_grpc.ordering import parse_order
+from ae_grpc.results.diff import unified_diff
 from ae_grpc.results.documents import as_json
 from ae_grpc.results.exporting import write_files
 from ae_grpc.results.naming import find_program, find_summary, nickname
 from ae_grpc.results.ranking import get_seed, measured_scores, require_metrics
-from ae_grpc.scores import scores_of
 from ae_grpc.states import ProgramState
 
 program = typer.Typer(no_args_is_help=True)
@@ -46,10 +47,7 @@ async def list_all(
         page_size=page_size,
     )
     found = [each async for each in programs]
-    if order_by.strip() and not any(
-        m in order_by for each in found for m in scores_of(each.evaluation)
-    ):
-        require_metrics(summary.scoring, [order_by.split()[0].strip(",")])
+    require_metrics(summary.scoring, [key.metric for key in parse_order(order_by)], found)
     show_programs(ae.output, found, summary)
 
 

@@ -98,8 +98,7 @@ async def export(
 ) -> None:
     """Save every program. A CSV has the scores and insights, and no source code."""
     summary = await find_summary(ae.client, experiment, allow_stale=allow_stale)
-    name = summary.experiment.name
-    count = await exporting.export(ae.client, name, output, allow_stale=allow_stale)
+    count = await exporting.export(ae.client, summary, output, allow_stale=allow_stale)
     document = {"output": str(output), "programs": count}
     ae.output.result(document, f"Wrote {count} programs to {output}.")
 
@@ -113,12 +112,13 @@ async def plot(
         "score_progression.png"
     ),
     title: Annotated[str, typer.Option(help="Default: the experiment's.")] = "",
+    allow_stale: Stale = False,
 ) -> None:
     """Draw the score over time."""
     from ae_grpc.results.plot import plot  # Matplotlib is slow to import.
 
-    summary = await find_summary(ae.client, experiment)
-    programs = await past.history(ae.client, summary.experiment.name)
+    summary = await find_summary(ae.client, experiment, allow_stale=allow_stale)
+    programs = await past.history(ae.client, summary.experiment.name, allow_stale=allow_stale)
     plot(programs, summary.scoring, title or summary.experiment.config.title, output)
     ae.output.result({"output": str(output)}, f"Wrote {output}.")
 

@@ -13,10 +13,11 @@ from ae_grpc.cli.evaluating import Evaluating
 from ae_grpc.cli.invocation import InterruptedRunError, Invocation, Status
 from ae_grpc.cli.output import Output, coloured_diff, text
 from ae_grpc.cli.progress import RunProgress
+from ae_grpc.content import texts_of
 from ae_grpc.evaluation.cluster import RayEvaluator
 from ae_grpc.evaluation.evaluator import Evaluator
 from ae_grpc.evaluation.limits import cores
-from ae_grpc.results.diff import texts_of, unified_diff
+from ae_grpc.results.diff import unified_diff
 from ae_grpc.results.naming import nickname
 from ae_grpc.results.ranking import Standing
 from ae_grpc.results.tally import Tally, tokens_of

@@ -16,6 +16,8 @@ from ae_grpc.client.endpoint import Endpoint
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_MOMENT_SECONDS = 0.001  # For a request to go out, before the caller holds the loop.
+
 
 def _unary(
     describe: Callable[P, Call[T]],
@@ -31,12 +33,23 @@ def _paged(
     describe: Callable[P, Call[Iterable[T]]],
 ) -> Callable[Concatenate["AsyncClient", P], AsyncIterator[T]]:
     async def method(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> AsyncIterator[T]:
-        call, more = describe(*args, **kwargs), True
-        while more:
-            page = await self._send(call)
-            for item in call.result(page):
-                yield item
-            more = turn_page(call, page)
+        call = describe(*args, **kwargs)
+        page = await self._send(call)
+        for item in call.result(page):
+            yield item
+        # Whoever reads past the first page will likely read on, so the next is fetched meanwhile.
+        following = asyncio.create_task(self._send(call)) if turn_page(call, page) else None
+        try:
+            while following:
+                page, following = await following, None
+                if turn_page(call, page):
+                    following = asyncio.create_task(self._send(call))
+                    await asyncio.sleep(_MOMENT_SECONDS)
+                for item in call.result(page):
+                    yield item
+        finally:
+            if following:
+                following.cancel()
 
     return named_after(describe, method)
 

@@ -1,19 +1,41 @@
 """The page as a file, with every program's diff in it."""
 
 import asyncio
+import tempfile
 from pathlib import Path
+from typing import IO
 
 from markdown_it import MarkdownIt
 
 from ae_grpc import v1alpha as pb
 from ae_grpc.client.aio import AsyncClient
 from ae_grpc.dashboard import page, views
-from ae_grpc.results.history import history
+from ae_grpc.results.history import every_program, oldest_first, place_of
 from ae_grpc.results.ranking import best_programs, main_metric
 from ae_grpc.states import ProgramState
 from ae_grpc.task.folder import read_text
 
 _WITH_SOURCE = 20  # The best, besides the seed. The source of all would make the file too large.
+
+
+class _Shelf:
+    """Programs by name, in a file, since a long experiment's source may not fit in memory."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._places: dict[str, tuple[int, int]] = {}
+
+    def put(self, program: pb.AlphaEvolveProgram) -> None:
+        self._places[program.name] = (
+            self._file.tell(),
+            self._file.write(program.SerializeToString()),
+        )
+
+    def get(self, name: str) -> pb.AlphaEvolveProgram:
+        """One that is not there has no files."""
+        start, size = self._places.get(name, (0, 0))
+        self._file.seek(start)
+        return pb.AlphaEvolveProgram.FromString(self._file.read(size))
 
 
 async def write_report(
@@ -29,16 +51,15 @@ async def write_report(
     name, metric = summary.experiment.name, main_metric(summary.scoring)
     leaders = await best_programs(client, name, metric, _WITH_SOURCE, allow_stale=allow_stale)
     whole = {summary.experiment.initial_alpha_evolve_program, *(each.name for each in leaders)}
-    programs = {
-        p.name: p for p in await history(client, name, sources=True, allow_stale=allow_stale)
-    }
-    scored = [each for each in programs.values() if each.state == ProgramState.COMPLETED]
-    points = [
-        views.point(each, summary.scoring)
-        | views.detail(
-            each, programs.get(next(iter(each.parent_programs), "")), source=each.name in whole
-        )
-        for each in scored
-    ]
+    with tempfile.TemporaryFile(dir=target.parent) as file:
+        shelf, places, points = _Shelf(file), [], []
+        async for each in every_program(client, name, sources=True, allow_stale=allow_stale):
+            shelf.put(each)
+            places.append(place_of(each))
+        for program in (shelf.get(places[n].name) for n in oldest_first(places)):
+            if program.state == ProgramState.COMPLETED:
+                parent = shelf.get(next(iter(program.parent_programs), ""))
+                detail = views.detail(program, parent, source=program.name in whole)
+                points.append(views.point(program, summary.scoring) | detail)
     saved = {"status": views.status(summary, [], []), "points": points, "notes": notes}
     await asyncio.to_thread(target.write_text, page.render(saved), encoding="utf-8")

@@ -60,7 +60,8 @@ class _Site:
 
     async def program(self, request: web.Request) -> web.Response:
         name = ProgramName.under(self._experiment, request.match_info["id"])
-        program, parent = await self._client.get_program(name, allow_stale=True), None
+        program = await self._client.get_program(name, allow_stale=True)
+        parent = pb.AlphaEvolveProgram()
         if program.parent_programs:
             parent = await self._client.get_program(program.parent_programs[0], allow_stale=True)
         return web.json_response(views.detail(program, parent, source=True), headers=_HEADERS)

@@ -3,8 +3,10 @@
 from typing import Any
 
 from ae_grpc import v1alpha as pb
+from ae_grpc.content import texts_of
 from ae_grpc.errors import ApiError
-from ae_grpc.results.diff import texts_of, unified_diff
+from ae_grpc.names import id_of
+from ae_grpc.results.diff import unified_diff
 from ae_grpc.results.naming import nickname
 from ae_grpc.results.ranking import measured_scores, why_failed
 from ae_grpc.results.tally import tokens_of
@@ -27,7 +29,7 @@ def status(
         "notice": experiment.failure_reason,
         "budget": experiment.config.run_settings.max_programs - 1,
         "tokens": tokens_of(experiment),
-        "seed": _id(experiment.initial_alpha_evolve_program),
+        "seed": id_of(experiment.initial_alpha_evolve_program),
         "metrics": [{"name": m.name, "minimize": m.minimize} for m in summary.scoring.metrics],
         "leases": [
             [nickname(each.program), printable(each.worker), each.expire_time.ToMilliseconds()]
@@ -46,25 +48,20 @@ def status(
 
 def point(program: pb.AlphaEvolveProgram, scoring: pb.Scoring) -> View:
     return {
-        "id": _id(program.name),
+        "id": id_of(program.name),
         "nickname": nickname(program.name),
-        "parents": [_id(each) for each in program.parent_programs],
+        "parents": [id_of(each) for each in program.parent_programs],
         "scores": measured_scores(program, scoring),
         "failure": printable(why_failed(program)),
     }
 
 
-def detail(
-    program: pb.AlphaEvolveProgram, parent: pb.AlphaEvolveProgram | None, *, source: bool
-) -> View:
-    texts = texts_of(program.content)
+def detail(program: pb.AlphaEvolveProgram, parent: pb.AlphaEvolveProgram, *, source: bool) -> View:
+    """There is no diff against a parent without files."""
+    texts, before = texts_of(program.content), texts_of(parent.content)
     return {
         "description": printable(program.content.description),
         "insights": [[*map(printable, pair)] for pair in insights_of(program.evaluation)],
-        "diff": printable(unified_diff(texts_of(parent.content), texts)) if parent else "",
+        "diff": printable(unified_diff(before, texts)) if before else "",
         "files": [[*map(printable, pair)] for pair in texts.items()] if source else [],
     }
-
-
-def _id(name: str) -> str:
-    return name.rpartition("/")[2]

@@ -50,7 +50,7 @@ async def findings_for(task: Task, limits: Limits) -> AsyncIterator[Finding]:
             first = scores_of(await evaluate_seed(task.seed, evaluator))
             began = time.monotonic()
             second = scores_of(await evaluate_seed(task.seed, evaluator))
-            main = rules.main_metric(first, task.settings.metric, task.settings.minimize)
+            main = rules.choose_metric(first, task.settings.metric, task.settings.minimize)
         except TaskError as error:
             yield Finding(Level.ERROR, str(error))
             return

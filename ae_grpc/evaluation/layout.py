@@ -7,10 +7,10 @@ from collections.abc import Collection
 from pathlib import Path
 
 from ae_grpc import v1alpha as pb
+from ae_grpc.content import layout_problem
 from ae_grpc.evaluation.sandbox.plan import Layout
 from ae_grpc.task.files import MAX_SOURCE_BYTES, Inventory
 from ae_grpc.task.folder import Task
-from ae_grpc.task.rules import layout_problem
 
 # A folder past either limit is linked, so that a data set costs a candidate nothing.
 _MAX_FOLDER_FILES = 200

@@ -8,6 +8,7 @@ from typing import Self
 from google.protobuf import json_format
 
 from ae_grpc import v1alpha as pb
+from ae_grpc.content import texts_of
 from ae_grpc.evaluation.layout import misfit
 from ae_grpc.evaluation.limits import Limits, cores
 from ae_grpc.evaluation.planning import plan_for
@@ -15,7 +16,6 @@ from ae_grpc.evaluation.report import failure, read_report
 from ae_grpc.evaluation.sandbox.plan import Job, Outcome
 from ae_grpc.evaluation.screening import objection
 from ae_grpc.evaluation.slot import Slot, SlotLostError
-from ae_grpc.results.diff import texts_of
 from ae_grpc.task.entry import Form
 from ae_grpc.task.folder import Task
 

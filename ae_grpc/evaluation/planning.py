@@ -5,11 +5,11 @@ import os
 import site
 from pathlib import Path
 
+from ae_grpc.content import texts_of
 from ae_grpc.errors import Error
 from ae_grpc.evaluation.layout import layout_of
 from ae_grpc.evaluation.limits import DEFAULT_TIMEOUT, Limits, cores
 from ae_grpc.evaluation.sandbox.plan import Access, Plan
-from ae_grpc.results.diff import texts_of
 from ae_grpc.state_folder import private_home
 from ae_grpc.task.evaluators import command_path
 from ae_grpc.task.files import take_inventory

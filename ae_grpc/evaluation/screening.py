@@ -6,12 +6,13 @@ This keeps the search from drifting towards tricks. It is the sandbox that keeps
 import ast
 import functools
 import re
+import symtable
 import unicodedata
 import warnings
 from collections import Counter
 
 from ae_grpc import v1alpha as pb
-from ae_grpc.results.diff import texts_of
+from ae_grpc.content import texts_of
 
 _BUILTINS = {"eval", "exec", "compile", "getattr", "setattr", "delattr", "globals", "breakpoint"}
 # Unlike `re.compile` or `model.eval`, these mean the same whatever they are an attribute of.
@@ -41,23 +42,26 @@ def objection(candidate: pb.AlphaEvolveProgramContent, seed: pb.AlphaEvolveProgr
 @functools.lru_cache(maxsize=64)
 def _uses(source: str) -> Counter[str] | str:
     """Counts the names in question, or says why the source does not parse."""
+    # Python reads names in their NFKC form.
+    suspect = _ANY_OF_THEM.search(unicodedata.normalize("NFKC", source)) or "coding" in source[:500]
     try:
         with warnings.catch_warnings(action="ignore"):
+            if not suspect:  # This parses too, in half the time that a tree of objects takes.
+                symtable.symtable(source.removeprefix("\ufeff"), "<unknown>", "exec")
+                return Counter()
             tree = ast.parse(source.encode())
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         return str(error).replace("<unknown>, ", "") or "it is nested too deeply"
     uses: Counter[str] = Counter()
-    # The walk costs more than the parse. Python reads names in their NFKC form.
-    if _ANY_OF_THEM.search(unicodedata.normalize("NFKC", source)) or "coding" in source[:500]:
-        for node in ast.walk(tree):
-            match node:
-                case ast.Name(id=name, ctx=ast.Load()) if name in _BUILTINS:
-                    uses[name] += 1
-                case (
-                    ast.Name(id=name)
-                    | ast.Attribute(attr=name)
-                    | ast.alias(name=name)
-                    | ast.ImportFrom(module=str(name))
-                ) if name in _ANYWHERE:
-                    uses[name] += 1
+    for node in ast.walk(tree):
+        match node:
+            case ast.Name(id=name, ctx=ast.Load()) if name in _BUILTINS:
+                uses[name] += 1
+            case (
+                ast.Name(id=name)
+                | ast.Attribute(attr=name)
+                | ast.alias(name=name)
+                | ast.ImportFrom(module=str(name))
+            ) if name in _ANYWHERE:
+                uses[name] += 1
     return uses

@@ -1,6 +1,5 @@
 """Bringing a program back into the source that its seed came from."""
 
-import difflib
 import os
 import shutil
 import tempfile
@@ -8,10 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ae_grpc import v1alpha as pb
+from ae_grpc.content import layout_problem, texts_of
 from ae_grpc.errors import Error
-from ae_grpc.results.diff import lines_of, texts_of, unified_diff
+from ae_grpc.results.diff import LineMatcher, unified_diff
 from ae_grpc.task.blocks import trim_markers
-from ae_grpc.task.rules import layout_problem
+from ae_grpc.text import lines_of
 
 _BOM = "\ufeff"
 
@@ -89,7 +89,7 @@ def _in_style_of(raw: str, text: str) -> str:
     ending = "\r\n" if raw.count("\r\n") * 2 > raw.count("\n") else "\n"
     kept, lines = lines_of(raw.removeprefix(_BOM)), lines_of(text)
     result = [line.replace("\n", ending) for line in lines]
-    matcher = difflib.SequenceMatcher(None, [*map(_plain, kept)], lines)
+    matcher = LineMatcher([*map(_plain, kept)], lines)
     for old, new, size in matcher.get_matching_blocks():
         result[new : new + size] = kept[old : old + size]
     return _BOM * raw.startswith(_BOM) + "".join(result)

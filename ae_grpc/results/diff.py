@@ -1,36 +1,53 @@
 """What changed between two programs."""
 
 import difflib
-import re
-from collections.abc import Iterator, Mapping
+import itertools
+import operator
+from collections.abc import Iterable, Iterator, Mapping
 
-from ae_grpc import v1alpha as pb
-
-
-def texts_of(content: pb.AlphaEvolveProgramContent) -> dict[str, str]:
-    return {file.path: file.content for file in content.files}
+from ae_grpc.text import lines_of
 
 
-def lines_of(text: str) -> list[str]:
-    """Splits as git does, at line feeds alone, and keeps them."""
-    return re.findall(r"[^\n]*\n|[^\n]+", text)
+class LineMatcher(difflib.SequenceMatcher[str]):
+    """Sets the common ends aside first, which is nearly all of a program with small blocks."""
+
+    def __init__(self, old: list[str], new: list[str]) -> None:
+        self._head = head = _common(old, new)
+        self._tail = tail = _common(reversed(old[head:]), reversed(new[head:]))
+        super().__init__(None, old[head : len(old) - tail], new[head : len(new) - tail])
+
+    def get_matching_blocks(self) -> list[difflib.Match]:
+        head, tail, match = self._head, self._tail, difflib.Match
+        *middle, end = (match(a + head, b + head, n) for a, b, n in super().get_matching_blocks())
+        return [match(0, 0, head), *middle, match(end.a, end.b, tail)]
 
 
 def unified_diff(old: Mapping[str, str], new: Mapping[str, str]) -> str:
     """Pairs files by path, and returns a patch that `git apply` takes."""
     return "".join(
-        line
+        line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
         for path in {**old, **new}
-        if old.get(path) != new.get(path)
+        if old.get(path, "") != new.get(path, "")
         for line in _file_diff(path, old.get(path), new.get(path))
     )
 
 
 def _file_diff(path: str, old: str | None, new: str | None) -> Iterator[str]:
     end = "\t" if " " in path else ""  # Or a space could pass for the start of a date.
-    before, after = (
-        "/dev/null" if text is None else f"{side}/{path}{end}"
-        for side, text in (("a", old), ("b", new))
-    )
-    for line in difflib.unified_diff(lines_of(old or ""), lines_of(new or ""), before, after):
-        yield line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
+    for mark, side, text in (("---", "a", old), ("+++", "b", new)):
+        yield f"{mark} /dev/null\n" if text is None else f"{mark} {side}/{path}{end}\n"
+    before, after = lines_of(old or ""), lines_of(new or "")
+    for hunk in LineMatcher(before, after).get_grouped_opcodes():
+        yield f"@@ -{_span(hunk[0][1], hunk[-1][2])} +{_span(hunk[0][3], hunk[-1][4])} @@\n"
+        for kind, start, stop, new_start, new_stop in hunk:
+            yield from (f"{' ' if kind == 'equal' else '-'}{line}" for line in before[start:stop])
+            if kind != "equal":
+                yield from (f"+{line}" for line in after[new_start:new_stop])
+
+
+def _span(start: int, stop: int) -> str:
+    return f"{start + (stop > start)},{stop - start}"
+
+
+def _common(first: Iterable[str], second: Iterable[str]) -> int:
+    return sum(itertools.takewhile(bool, map(operator.eq, first, second)))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ae_grpc import v1alpha as pb
 from ae_grpc.client.aio import AsyncClient
+from ae_grpc.content import layout_problem
 from ae_grpc.errors import Error
 from ae_grpc.names import ProgramName
 from ae_grpc.results.documents import as_json
@@ -17,21 +18,21 @@ from ae_grpc.results.ranking import measured_scores, metrics_of, why_failed
 from ae_grpc.scores import insights_of
 from ae_grpc.states import ProgramState
 from ae_grpc.task.files import SAVED_MARK
-from ae_grpc.task.rules import layout_problem
 from ae_grpc.text import printable
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-async def export(client: AsyncClient, experiment: str, target: Path, *, allow_stale: bool) -> int:
+async def export(
+    client: AsyncClient, summary: pb.ExperimentSummary, target: Path, *, allow_stale: bool
+) -> int:
     """Goes by the suffix: `.jsonl`, `.csv`, or none for a folder. Returns how many it wrote."""
     suffix = target.suffix.lower()
     if suffix not in (".jsonl", ".csv", "") and not target.is_dir():
         raise Error(f"There is no format {suffix}.", remedy="Give a .jsonl, a .csv or a folder.")
     if target.is_file() or (target.is_dir() and any(target.iterdir())):
         raise Error(f"{target} is a file or is not empty.", remedy="Give a new path.")
-    summary = await client.get_summary(experiment, allow_stale=allow_stale)
-    target = target.resolve()
+    experiment, target = summary.experiment.name, target.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
     # Half an export must not pass for a whole one.
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".ae-") as scratch:

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import AsyncIterator, Sequence
+from typing import NamedTuple
 
 from ae_grpc import v1alpha as pb
 from ae_grpc.client.aio import AsyncClient
@@ -18,17 +19,29 @@ def every_program(
 
 
 async def history(
-    client: AsyncClient, experiment: str, *, sources: bool = False, allow_stale: bool = False
+    client: AsyncClient, experiment: str, *, allow_stale: bool = False
 ) -> list[pb.AlphaEvolveProgram]:
-    """Returns them oldest first. Google's times often tie, so a parent then comes first."""
-    programs = every_program(client, experiment, sources=sources, allow_stale=allow_stale)
-    found = [each async for each in programs][::-1]
-    generation = _generations(found)
-    return sorted(found, key=lambda p: (p.create_time.ToMicroseconds(), generation[p.name]))
+    """Returns them oldest first, without their source."""
+    found = [each async for each in every_program(client, experiment, allow_stale=allow_stale)]
+    return [found[n] for n in oldest_first([*map(place_of, found)])]
 
 
-def _generations(programs: Sequence[pb.AlphaEvolveProgram]) -> dict[str, int]:
-    parents = {each.name: next(iter(each.parent_programs), "") for each in programs}
+class Place(NamedTuple):
+    """All that decides where a program stands in a history."""
+
+    name: str
+    parent: str
+    created: int
+
+
+def place_of(program: pb.AlphaEvolveProgram) -> Place:
+    parent = next(iter(program.parent_programs), "")
+    return Place(program.name, parent, program.create_time.ToMicroseconds())
+
+
+def oldest_first(places: Sequence[Place]) -> list[int]:
+    """Sorts the indices of a list as the proxy gave it. Where times tie, a parent comes first."""
+    parents = {each.name: each.parent for each in places}
     generations: dict[str, int] = {}
     for name in list(parents):
         line = []
@@ -36,7 +49,8 @@ def _generations(programs: Sequence[pb.AlphaEvolveProgram]) -> dict[str, int]:
             line.append(name)
             name = parents.pop(name)
         generations.update(zip(reversed(line), itertools.count(generations.get(name, -1) + 1)))
-    return generations
+    keys = [(each.created, generations[each.name]) for each in places]
+    return sorted(range(len(places) - 1, -1, -1), key=keys.__getitem__)
 
 
 def pareto_front(

@@ -8,11 +8,11 @@ from typing import TypeVar
 
 from ae_grpc import v1alpha as pb
 from ae_grpc.client.aio import AsyncClient
-from ae_grpc.errors import Error
-from ae_grpc.names import ANY, ExperimentName, ProgramName, ResourceName, SessionName
+from ae_grpc.errors import ApiError, Error, NotFoundError
+from ae_grpc.names import ANY, ExperimentName, ProgramName, SessionName, id_of
 from ae_grpc.results.history import every_program
 
-_Name = TypeVar("_Name", bound=ResourceName)
+_Name = TypeVar("_Name", bound=str)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -77,11 +77,24 @@ async def find_program(client: AsyncClient, wanted: str, experiment: str = "") -
         places: list[str] = [await find_experiment(client, experiment)]
     else:
         places = [each.name for each in await _known(client)]
+    trouble = None
     for place in places:
-        programs = every_program(client, place, allow_stale=True)
-        if found := _only(wanted, [ProgramName(each.name) async for each in programs]):
-            return found
-    raise Error(f"There is no program {wanted!r}.", remedy="See `ae program list`.")
+        try:
+            if found := await _program_in(client, place, wanted):
+                return ProgramName(found)
+        except NotFoundError:
+            pass
+        except ApiError as error:  # Another experiment may have it stored.
+            trouble = error
+    raise trouble or Error(f"There is no program {wanted!r}.", remedy="See `ae program list`.")
+
+
+async def _program_in(client: AsyncClient, experiment: str, wanted: str) -> str | None:
+    if wanted.isdecimal():  # This spares a look at every program.
+        name = ProgramName.under(experiment, wanted)
+        return (await client.get_program(name, allow_stale=True)).name
+    programs = every_program(client, experiment, allow_stale=True)
+    return _only(wanted, [each.name async for each in programs])
 
 
 async def _known(client: AsyncClient) -> list[pb.AlphaEvolveExperiment]:
@@ -93,9 +106,9 @@ def _newest_first(found: Iterable[pb.AlphaEvolveExperiment]) -> list[pb.AlphaEvo
 
 
 def _only(wanted: str, names: list[_Name]) -> _Name | None:
-    matches = [name for name in names if name.id == wanted]
+    matches = [name for name in names if id_of(name) == wanted]
     if not matches and "-" in (slug := wanted.lower()):
-        matches = [n for n in names if slug in (nickname(n), nickname(n).partition("-")[2])]
+        matches = [n for n in names if slug in (nick := nickname(n), nick.partition("-")[2])]
     if len(matches) > 1:
         listed = "".join(f"\n{name}" for name in matches)
         raise Error(f"{wanted!r} fits several:{listed}", remedy="Give the ID or the full name.")

@@ -1,11 +1,12 @@
 """Which programs are best, and what their scores mean to a person."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ae_grpc import v1alpha as pb
 from ae_grpc.client.aio import AsyncClient
 from ae_grpc.errors import Error
+from ae_grpc.ordering import best_first
 from ae_grpc.scores import failure_of, float32, negate_minimized, scores_of
 from ae_grpc.states import ProgramState
 
@@ -21,8 +22,11 @@ def metrics_of(scoring: pb.Scoring, scores: Iterable[Mapping[str, float]]) -> li
     )
 
 
-def require_metrics(scoring: pb.Scoring, names: Iterable[str]) -> None:
-    known = metrics_of(scoring, ())
+def require_metrics(
+    scoring: pb.Scoring, names: Sequence[str], programs: Iterable[pb.AlphaEvolveProgram] = ()
+) -> None:
+    """Raises for a name that neither the experiment nor any of these programs has."""
+    known = metrics_of(scoring, (scores_of(each.evaluation) for each in programs if names))
     if unknown := [name for name in names if name not in known]:
         raise Error(f"There is no metric {unknown[0]!r}. There are: {', '.join(known)}.")
 
@@ -47,7 +51,7 @@ async def best_programs(
 ) -> list[pb.AlphaEvolveProgram]:
     """Returns up to `top` programs, best first. Failures are never among them."""
     best: list[pb.AlphaEvolveProgram] = []
-    order = '"{}" desc'.format(metric.replace('"', '""')) if metric else ""
+    order = best_first(metric) if metric else ""
     ranked = client.list_programs(
         experiment, order_by=order, page_size=top, allow_stale=allow_stale
     )

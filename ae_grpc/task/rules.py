@@ -6,9 +6,9 @@ since the live service is laxer than its reference and changes faster than we re
 
 import math
 from collections.abc import Collection, Iterator
-from pathlib import PurePosixPath
 
 from ae_grpc import v1alpha as pb
+from ae_grpc.content import MAX_PATH
 from ae_grpc.errors import TaskError
 from ae_grpc.task.blocks import END, START, MarkerError, find_blocks
 from ae_grpc.task.languages import language_of
@@ -21,13 +21,13 @@ MAX_PROGRAMS = 100_000
 MAX_CONCURRENCY = 30
 MAX_TITLE = 256
 MAX_PROBLEM_DESCRIPTION = 5000
-MAX_PATH = 256
+MAX_DESCRIPTION = 1000
 CHARACTERS_PER_TOKEN = 4  # For estimates.
 LOCATIONS = ("global", "us", "eu")
 
 _MAX_DURATION = 7 * 24 * 3600
 _MAX_MODELS = 2
-_MAX_DESCRIPTION, _MAX_FILE_DESCRIPTION = 1000, 500
+_MAX_FILE_DESCRIPTION = 500
 _MODELS = {
     "gemini-4-argon": LOCATIONS,
     "gemini-3.8-flash": LOCATIONS,
@@ -109,8 +109,8 @@ def _file_problems(file: pb.AlphaEvolveSourceFile, language: str) -> Iterator[st
 
 
 def seed_problems(seed: pb.AlphaEvolveProgramContent, language: str) -> Iterator[str]:
-    if len(seed.description) > _MAX_DESCRIPTION:
-        yield f"Program content's description must be at most {_MAX_DESCRIPTION} characters."
+    if len(seed.description) > MAX_DESCRIPTION:
+        yield f"Program content's description must be at most {MAX_DESCRIPTION} characters."
     if not seed.files:
         yield "Program content must contain at least one source file."
     evolvable = False
@@ -131,30 +131,10 @@ def seed_problems(seed: pb.AlphaEvolveProgramContent, language: str) -> Iterator
         )
 
 
-def main_metric(metrics: Collection[str], chosen: str, minimized: Collection[str]) -> str:
+def choose_metric(metrics: Collection[str], chosen: str, minimized: Collection[str]) -> str:
     """Returns the metric to rank by, after checking that the seed has those that were named."""
     if unknown := sorted({chosen, *minimized} - {"", *metrics}):
         raise TaskError(
             f"The seed has no metric {unknown[0]!r}. Its metrics are: {', '.join(metrics)}."
         )
     return chosen or next(iter(metrics))
-
-
-def layout_problem(content: pb.AlphaEvolveProgramContent) -> str:
-    """Says why a program cannot safely be written into a folder, or returns "".
-
-    This rule is ours: a model chooses a candidate's paths.
-    """
-    if not content.files:
-        return "the program has no files"
-    paths = [file.path for file in content.files]
-    for path in paths:
-        escapes = {"", ".", ".."} & set(path.split("/")) or "\\" in path or path[1:2] == ":"
-        if escapes or not path.isprintable() or len(path) > MAX_PATH:
-            return f"{path[:MAX_PATH]!r} is not a plain relative path"
-    taken = {str(folder) for path in paths for folder in PurePosixPath(path).parents}
-    for path in paths:
-        if path in taken:
-            return f"the path {path!r} is used twice"
-        taken.add(path)
-    return ""

@@ -82,7 +82,9 @@ class Launcher:
                 raise TaskError(problem)
             self.notify(f"Google may refuse this: {problem}")
         seed_evaluation = await evaluate_seed(task.seed, self.evaluator)
-        rules.main_metric(scores_of(seed_evaluation), task.settings.metric, task.settings.minimize)
+        rules.choose_metric(
+            scores_of(seed_evaluation), task.settings.metric, task.settings.minimize
+        )
         if not local:
             self.confirm()
         launch = await persist(

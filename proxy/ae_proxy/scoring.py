@@ -27,7 +27,7 @@ def choose(
         raise InvalidArgumentError(f"The seed must have real scores, but {failure}.")
     scores = scores_of(measured)
     try:
-        main_metric = rules.main_metric(scores, main_metric, minimized)
+        main_metric = rules.choose_metric(scores, main_metric, minimized)
     except TaskError as error:
         raise InvalidArgumentError(error.message) from None
     scoring = pb.Scoring()

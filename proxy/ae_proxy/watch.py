@@ -54,10 +54,10 @@ class Watch:
                 experiment.seed_name, ProgramState.COMPLETED,
             )[0]  # fmt: skip
             scoring = experiment.scoring
-            newest = """SELECT head FROM programs WHERE experiment = ? AND state = ? AND NOT failed
+            newest = """SELECT id FROM programs WHERE experiment = ? AND state = ? AND NOT failed
                 ORDER BY created DESC LIMIT 1"""
             if scoring.inferred and (row := db.row(newest, experiment.id, ProgramState.COMPLETED)):
-                follow_results(scoring, catalog.program_from(row).evaluation)
+                follow_results(scoring, catalog.head_of(db, row["id"]).evaluation)
             count = "SELECT count(*) FROM submissions WHERE state = ? AND experiment = ?"
             return pb.ExperimentSummary(
                 experiment=experiment.resource,
@@ -110,8 +110,7 @@ class Watch:
             case "state":
                 event.state = row["subject"]
             case "completed":
-                (head,) = db.rows("SELECT head FROM programs WHERE id = ?", row["subject"])
-                event.completed.CopyFrom(catalog.program_from(head))
+                event.completed.CopyFrom(catalog.head_of(db, row["subject"]))
             case "rejected":
                 (found,) = db.rows(f"{SUBMISSIONS} WHERE s.program = ?", row["subject"])
                 event.rejected.CopyFrom(submission_from(found))

@@ -43,7 +43,7 @@ class Unreliable:
         self.engine, self.weather = engine, "fair"
         self.release_locks = engine.release_locks
 
-    async def call(self, request, response_type):
+    async def call(self, request, response_type, on_next=None):
         submit = isinstance(request, pb.SubmitProgramsEvaluationsRequest)
         if submit and self.weather == "refused":
             raise errors.ResourceExhaustedError("Quota exceeded.")

@@ -1,15 +1,17 @@
-"""Properties of the splitter of joined files, the listing and the store."""
+"""Properties of the splitter of joined files, the listing, the store and diffs."""
 
 import sqlite3
+import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from ae_grpc import errors, make_evaluation
 from ae_grpc import v1alpha as pb
+from ae_grpc.results.diff import unified_diff
 from ae_grpc.states import ProgramState
 from ae_proxy.cache.joined import split_joined
 from ae_proxy.proxy import FORMAT_VERSION
@@ -83,3 +85,18 @@ def test_a_failed_change_undoes_itself_and_not_its_neighbours_in_the_commit(tmp_
     assert isinstance(second.exception(), sqlite3.OperationalError)
     assert [row[0] for row in db.read.rows("SELECT * FROM owner")] == ["a", "c"]
     loop.run(db.close())
+
+
+files = st.lists(st.sampled_from(["a\n", "b\n", "\n", "-- c\r\n"]), max_size=20).map("".join)
+
+
+@settings(max_examples=60)
+@given(files, files, files, files, st.sampled_from(["", "no newline"]))
+def test_git_turns_the_old_file_into_the_new_with_our_diff(head, old, new, tail, end):
+    before, after = head + old + tail, head + new + tail + end
+    assume(before != after)
+    with tempfile.TemporaryDirectory() as folder:
+        (file := Path(folder, "a b.py")).write_bytes(before.encode())
+        patch = unified_diff({file.name: before}, {file.name: after})
+        subprocess.run(["git", "apply"], input=patch.encode(), cwd=folder, check=True)
+        assert file.read_bytes().decode() == after

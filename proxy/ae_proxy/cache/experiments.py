@@ -10,7 +10,7 @@ from functools import cached_property
 
 from ae_grpc import v1alpha as pb
 from ae_grpc.errors import ApiError, NotFoundError
-from ae_grpc.names import ExperimentName, ProgramName
+from ae_grpc.names import ExperimentName, ProgramName, id_of
 from ae_grpc.states import ExperimentState
 from ae_proxy.projects import Projects
 from ae_proxy.runtime import Runtime
@@ -49,7 +49,7 @@ class Experiment:
 
     @property
     def seed_name(self) -> ProgramName | None:
-        seed_id = self.resource.initial_alpha_evolve_program.rpartition("/")[2]
+        seed_id = id_of(self.resource.initial_alpha_evolve_program)
         return ProgramName.under(self.name, seed_id) if seed_id else None
 
     @cached_property

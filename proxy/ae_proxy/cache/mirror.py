@@ -1,11 +1,10 @@
 """Keeping the cached programs of an experiment complete, with as few lists as possible."""
 
-import asyncio
 from collections.abc import AsyncIterator, Sequence
 
 from ae_grpc import v1alpha as pb
 from ae_grpc.errors import ApiError
-from ae_grpc.names import ProgramName
+from ae_grpc.names import ProgramName, id_of
 from ae_proxy.cache.experiments import Experiment, Experiments, experiment_by_id
 from ae_proxy.runtime import Runtime
 from ae_proxy.store import catalog
@@ -43,9 +42,14 @@ class Mirror:
             return stored
         return experiment_by_id(self._runtime.db.read, experiment.id)
 
-    async def scan(self, experiment: Experiment) -> AsyncIterator[Sequence[pb.AlphaEvolveProgram]]:
+    async def scan(
+        self, experiment: Experiment, *, read_ahead: bool = False
+    ) -> AsyncIterator[Sequence[pb.AlphaEvolveProgram]]:
         """Yields upstream's programs page by page, caching them on the way."""
-        async for page in self._pages(experiment):
+        request = pb.ListAlphaEvolveProgramsRequest(parent=experiment.name, page_size=_PAGE_SIZE)
+        async for page in self._runtime.upstream.pages(
+            request, pb.ListAlphaEvolveProgramsResponse, read_ahead=read_ahead
+        ):
             await self.store(experiment, page.alpha_evolve_programs)
             yield page.alpha_evolve_programs
 
@@ -58,22 +62,9 @@ class Mirror:
 
     def put(self, tx: Transaction, experiment: Experiment, program: pb.AlphaEvolveProgram) -> int:
         """Caches a program from upstream, under the experiment's own spelling of its name."""
-        program.name = ProgramName.under(experiment.name, program.name.rpartition("/")[2])
+        program.name = ProgramName.under(experiment.name, id_of(program.name))
         self._runtime.signals.notify_on_commit(tx, experiment.id)
         return catalog.put(tx, experiment.id, program)
-
-    def _pages(self, experiment: Experiment) -> AsyncIterator[pb.ListAlphaEvolveProgramsResponse]:
-        request = pb.ListAlphaEvolveProgramsRequest(parent=experiment.name, page_size=_PAGE_SIZE)
-        return self._runtime.upstream.pages(request, pb.ListAlphaEvolveProgramsResponse)
-
-    async def _store_all(self, experiment: Experiment) -> None:
-        """Stores each page while the next is on its way."""
-        pages = self._pages(experiment)
-        page = await anext(pages, None)
-        while page is not None:
-            page, _ = await asyncio.gather(
-                anext(pages, None), self.store(experiment, page.alpha_evolve_programs)
-            )
 
     def _lacks(
         self, experiment: int, stats: pb.AlphaEvolveExperimentStats | None, results_only: bool
@@ -105,13 +96,11 @@ class Mirror:
         async with self._runtime.tasks.lock(("list", experiment.id)):
             if not self._lacks(experiment.id, stats, results_only):
                 return
-            before = experiment_by_id(self._runtime.db.read, experiment.id).row
-            if before["listed_total"] < 0:
-                await self._store_all(experiment)
-            else:  # Upstream lists the newest first, so a page or two will do.
-                async for _ in self.scan(experiment):
-                    if not self._lacks(experiment.id, stats, results_only):
-                        return
+            first = experiment_by_id(self._runtime.db.read, experiment.id).row["listed_total"] < 0
+            async for _ in self.scan(experiment, read_ahead=first):
+                # Upstream lists the newest first, so later on a page or two will do.
+                if not (first or self._lacks(experiment.id, stats, results_only)):
+                    return
             if stats is not None:
                 # The stats are older than the list, so if they cover it they must count the seed.
                 await self._runtime.db.run(

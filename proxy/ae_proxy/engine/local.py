@@ -19,7 +19,7 @@ from ae_proxy.engine import candidates, experiments, programs, sessions
 from ae_proxy.engine.context import Context
 from ae_proxy.store import catalog
 from ae_proxy.store.database import Connection, Database, Transaction
-from ae_proxy.upstream import M
+from ae_proxy.upstream import M, OnNextPage
 
 FORMAT_VERSION = 1
 
@@ -69,7 +69,7 @@ class LocalEngine:
             chat = Chat(generation.model_url, generation.key)
             self._author = Author(self._db, chat, self._now, backoff)
 
-    async def call(self, request: Message, response_type: type[M]) -> M:
+    async def call(self, request: Message, response_type: type[M], on_next: OnNextPage = None) -> M:
         if (location := LocationName.within(resource_of(request)).location) not in LOCATIONS:
             raise FailedPreconditionError(f"The location {location!r} is not supported.")
         context = self._now()

@@ -44,8 +44,7 @@ def fitness(db: Connection, experiment: Experiment, program: int) -> float | Non
     query = "SELECT score FROM scores WHERE program = ? AND metric = ?"
     score: float | None = db.value(query, program, experiment.main_metric)
     if score is None and db.row("SELECT 1 FROM scores WHERE program = ?", program):
-        (head,) = db.rows("SELECT head FROM programs WHERE id = ?", program)
-        return catalog.program_from(head).evaluation.scores.scores[0].score
+        return catalog.head_of(db, program).evaluation.scores.scores[0].score
     return score
 
 

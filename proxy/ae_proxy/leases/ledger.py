@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ae_grpc import v1alpha as pb
+from ae_grpc.content import layout_problem
 from ae_grpc.errors import FailedPreconditionError, InvalidArgumentError
 from ae_grpc.states import ProgramState
-from ae_grpc.task.rules import layout_problem
 from ae_grpc.times import timestamp
 from ae_grpc.v1alpha import ErrorReason
 from ae_proxy.cache.experiments import Experiment

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from ae_grpc import v1alpha as pb
 from ae_grpc.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError
+from ae_grpc.names import id_of
 from ae_grpc.scores import FAILURE_LABEL, make_failure
 from ae_grpc.times import timestamp
 from ae_proxy import scoring
@@ -82,7 +83,7 @@ class Intake:
     def _record(
         self, tx: Transaction, experiment: Experiment, result: pb.Result, measured: bool
     ) -> pb.Receipt:
-        name = f"{experiment.name}/alphaEvolvePrograms/{result.program.rpartition('/')[2]}"
+        name = f"{experiment.name}/alphaEvolvePrograms/{id_of(result.program)}"
         program = tx.value(
             """SELECT id FROM programs JOIN lease_tokens ON program = id
             WHERE name = ? AND token = ?""",

@@ -1,6 +1,6 @@
 """Storing and fetching programs, for the cache and the local engine alike."""
 
-import sqlite3
+import json
 
 from ae_grpc import v1alpha as pb
 from ae_grpc.scores import failure_of, scores_of
@@ -9,7 +9,7 @@ from ae_proxy.store.database import Connection, Transaction
 
 SCHEMA = "store/catalog.sql"
 
-_WITH_SOURCE = "SELECT id, head, content FROM programs LEFT JOIN sources ON program = id"
+_WITH_SOURCE = "SELECT head, content FROM programs LEFT JOIN sources ON program = id"
 
 
 def put(tx: Transaction, experiment: int, program: pb.AlphaEvolveProgram) -> int:
@@ -45,7 +45,7 @@ def complete(tx: Transaction, program: int, evaluation: pb.AlphaEvolveProgramEva
     row = tx.row("SELECT experiment, state, head FROM programs WHERE id = ?", program)
     if not row or row["state"] == ProgramState.COMPLETED:
         return
-    head = program_from(row)
+    head = pb.AlphaEvolveProgram.FromString(row["head"])
     head.state = ProgramState.COMPLETED
     head.evaluation.CopyFrom(evaluation)
     failed = bool(failure_of(evaluation))
@@ -59,16 +59,30 @@ def complete(tx: Transaction, program: int, evaluation: pb.AlphaEvolveProgramEva
 
 def by_name(db: Connection, name: str) -> pb.AlphaEvolveProgram | None:
     row = db.row(f"{_WITH_SOURCE} WHERE name = ?", name)
-    return program_from(row, row["content"]) if row else None
+    return fill(pb.AlphaEvolveProgram(), *row) if row else None
 
 
 def by_id(db: Connection, program: int) -> pb.AlphaEvolveProgram:
     (row,) = db.rows(f"{_WITH_SOURCE} WHERE id = ?", program)
-    return program_from(row, row["content"])
+    return fill(pb.AlphaEvolveProgram(), *row)
 
 
-def program_from(row: sqlite3.Row, content: bytes | None = None) -> pb.AlphaEvolveProgram:
-    program = pb.AlphaEvolveProgram.FromString(row["head"])
+def head_of(db: Connection, program: int) -> pb.AlphaEvolveProgram:
+    """Returns a program without its source."""
+    return pb.AlphaEvolveProgram.FromString(
+        db.value("SELECT head FROM programs WHERE id = ?", program)
+    )
+
+
+def sources_of(db: Connection, programs: list[int]) -> dict[int, bytes]:
+    query = "SELECT * FROM sources WHERE program IN (SELECT value FROM json_each(?))"
+    return {row["program"]: row["content"] for row in db.rows(query, json.dumps(programs))}
+
+
+def fill(
+    program: pb.AlphaEvolveProgram, head: bytes, content: bytes | None
+) -> pb.AlphaEvolveProgram:
+    program.MergeFromString(head)
     if content:
-        program.content.ParseFromString(content)
+        program.content.MergeFromString(content)
     return program

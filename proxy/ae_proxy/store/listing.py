@@ -2,32 +2,24 @@
 
 import re
 import sqlite3
-from typing import NamedTuple
 
 from ae_grpc import v1alpha as pb
 from ae_grpc.errors import InvalidArgumentError
+from ae_grpc.ordering import SortKey, parse_order
 from ae_grpc.states import ProgramState
 from ae_proxy.store import catalog
 from ae_proxy.store.database import Connection
 from ae_proxy.store.paging import Pager
 
-_MAX_SORT_KEYS = 8
-_MAX_TEXT = 2000
+_MAX_FILTER_LENGTH = 1000
 _FILTER_TERM = re.compile(r"""(?:state(?:_?filter)?\s*=\s*)?(['"]?)(\w+)\1""", re.IGNORECASE)
-_COMMA = re.compile(r',(?=(?:[^"]*+"[^"]*+")*+[^"]*+$)')  # One that is not within quotes.
-_ORDER_TERM = re.compile(
-    r'\s*+(?:"(?P<quoted>(?:[^"]|"")+)"|(?P<plain>[^"]+?))(?:\s++(?P<way>asc|desc|ASC|DESC))?\s*+'
-)
 _LAST = "9e999"  # SQLite's infinity, which is where a missing score sorts.
-
-
-class SortKey(NamedTuple):
-    metric: str
-    descending: bool
 
 
 def parse_filter(text: str) -> list[int]:
     """Returns the states that a `state_filter` asks for, or none if it asks for all."""
+    if len(text) > _MAX_FILTER_LENGTH:
+        raise InvalidArgumentError(f"state_filter exceeds {_MAX_FILTER_LENGTH} characters.")
     states: list[int] = []
     for term in re.split(r"\sOR\s", text, flags=re.IGNORECASE) if text.strip() else ():
         match = _FILTER_TERM.fullmatch(term.strip())
@@ -41,28 +33,10 @@ def parse_filter(text: str) -> list[int]:
     return states
 
 
-def parse_order(text: str) -> list[SortKey]:
-    """Reads an `order_by`, such as `accuracy desc, latency`. A metric may be in double quotes."""
-    terms = [_ORDER_TERM.fullmatch(term) for term in _COMMA.split(text)] if text.strip() else []
-    keys = [
-        SortKey(term["plain"] or term["quoted"].replace('""', '"'), term["way"] in ("desc", "DESC"))
-        for term in terms
-        if term
-    ]
-    if not len(terms) == len(keys) <= _MAX_SORT_KEYS:
-        raise InvalidArgumentError(
-            f"order_by takes up to {_MAX_SORT_KEYS} metrics separated by commas, each with an "
-            f"optional `desc`; got {text!r}."
-        )
-    return keys
-
-
 def list_programs(
     db: Connection, experiment: int, request: pb.ListAlphaEvolveProgramsRequest
 ) -> pb.ListAlphaEvolveProgramsResponse:
     """Returns one page. A program whose source is not stored comes without content."""
-    if len(request.state_filter) + len(request.order_by) > _MAX_TEXT:
-        raise InvalidArgumentError(f"state_filter and order_by exceed {_MAX_TEXT} characters.")
     states, keys = parse_filter(request.state_filter), parse_order(request.order_by)
     pager = Pager(request, (experiment, states, keys), len(keys) + 2)
     # Those that have the first metric come from its index, and then the rest from theirs.
@@ -71,11 +45,11 @@ def list_programs(
         rows += _select(db, experiment, states, keys, pager, ranked=False)
     sizes = (len(row["head"]) + (0 if request.omit_content else row["size"]) for row in rows)
     page, token = pager.cut(rows, sizes)
-    programs = [
-        catalog.program_from(row) if request.omit_content else catalog.by_id(db, row["id"])
-        for row in page
-    ]
-    return pb.ListAlphaEvolveProgramsResponse(alpha_evolve_programs=programs, next_page_token=token)
+    sources = {} if request.omit_content else catalog.sources_of(db, [row["id"] for row in page])
+    response = pb.ListAlphaEvolveProgramsResponse(next_page_token=token)
+    for row in page:
+        catalog.fill(response.alpha_evolve_programs.add(), row["head"], sources.get(row["id"]))
+    return response
 
 
 def _select(

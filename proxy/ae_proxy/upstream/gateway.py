@@ -1,6 +1,7 @@
 """The proxy's one way upstream, with the rules for trying again."""
 
 import asyncio
+import copy
 import itertools
 import logging
 import time
@@ -14,13 +15,14 @@ from ae_grpc.rpcs import method_of, resource_of
 from ae_proxy.monitoring.metrics import Metrics
 from ae_proxy.projects import Projects
 from ae_proxy.settings import Settings
-from ae_proxy.upstream import M, Upstream
+from ae_proxy.upstream import M, OnNextPage, Upstream
 from ae_proxy.upstream.diagnosis import diagnosed
 
 _log = logging.getLogger(__name__)
 
 # No attempt starts later than this after the first, since a caller is waiting.
 _PATIENCE_SECONDS = 90
+_PAGES_IN_HAND = 2
 
 
 class Gateway:
@@ -32,11 +34,11 @@ class Gateway:
         self._projects = projects
         self._settings = settings
 
-    async def call(self, request: Message, response_type: type[M]) -> M:
+    async def call(self, request: Message, response_type: type[M], on_next: OnNextPage = None) -> M:
         """Makes one attempt."""
         method, began = method_of(request).name, time.perf_counter()
         try:
-            response = await self._upstream.call(request, response_type)
+            response = await self._upstream.call(request, response_type, on_next)
         except ApiError as failure:
             submissions = getattr(request, "evaluation_submissions", ())
             error = diagnosed(failure, [each.lock_token for each in submissions])
@@ -57,6 +59,7 @@ class Gateway:
         request: Message,
         response_type: type[M],
         look_up: Callable[[], Awaitable[M | None]] | None = None,
+        on_next: OnNextPage = None,
     ) -> M:
         """Makes several attempts.
 
@@ -66,7 +69,7 @@ class Gateway:
         deadline = time.monotonic() + _PATIENCE_SECONDS
         for failures in itertools.count(1):
             try:
-                return await self.call(request, response_type)
+                return await self.call(request, response_type, on_next)
             except ApiError as error:
                 delay = self._settings.backoff.delay(failures, error.retry_after)
                 last = failures >= self._settings.attempts or time.monotonic() + delay > deadline
@@ -80,14 +83,40 @@ class Gateway:
                     raise
         raise AssertionError("unreachable")
 
-    async def pages(self, request: Any, response_type: type[M]) -> AsyncIterator[M]:
-        """Yields every page of a list. It changes the request's token as it goes."""
-        while True:
-            page: Any = await self.retry(request, response_type)
-            yield page
-            request.page_token = page.next_page_token
-            if not request.page_token:
-                return
+    async def pages(
+        self, request: Any, response_type: type[M], *, read_ahead: bool = False
+    ) -> AsyncIterator[M]:
+        """Yields every page of a list.
+
+        With `read_ahead`, for a caller who wants them all, each page is on its way while the one
+        before it is converted and used.
+        """
+        fetches: dict[str, asyncio.Task[Any]] = {}  # By token.
+
+        def fetch(token: str) -> asyncio.Task[Any]:
+            if token not in fetches:
+                (following := copy.copy(request)).page_token = token
+                asking = self.retry(
+                    following, response_type, on_next=on_next if read_ahead else None
+                )
+                fetches[token] = asyncio.create_task(asking)
+            return fetches[token]
+
+        def on_next(token: str) -> None:
+            if len(fetches) < _PAGES_IN_HAND:
+                fetch(token)
+
+        token = ""
+        try:
+            while True:
+                page = await fetch(token)
+                del fetches[token]
+                yield page
+                if not (token := page.next_page_token):
+                    return
+        finally:
+            for each in fetches.values():
+                each.cancel()
 
 
 def _first_name(response: Message) -> str:

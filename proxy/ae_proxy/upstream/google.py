@@ -1,5 +1,6 @@
 """Google's AlphaEvolve, or any server with its REST API."""
 
+import asyncio
 import json
 from collections.abc import Set
 from http import HTTPStatus
@@ -18,9 +19,9 @@ from ae_grpc.rpcs import resource_of
 from ae_proxy.outbound import checked_url, http_proxy_for, new_session, reason_of
 from ae_proxy.rest.routes import HttpRequest, route_for
 from ae_proxy.rest.status import error_from_http
-from ae_proxy.upstream import M
+from ae_proxy.upstream import M, OnNextPage
 from ae_proxy.upstream.credentials import Authorizer
-from ae_proxy.upstream.replies import parse_reply
+from ae_proxy.upstream.replies import document_in, parse_reply
 
 _HOSTS = {
     "global": "https://discoveryengine.googleapis.com",
@@ -28,6 +29,7 @@ _HOSTS = {
     "eu": "https://eu-discoveryengine.googleapis.com",
 }
 _NOT_A_NAME = "The upstream is not `local` or `google`, and it"
+_MOMENT_SECONDS = 0.001  # For a request to go out, before converting a page holds the loop.
 _SEED_TIMEOUT_FACTOR = 5  # Creating a seed has been seen to take two minutes.
 
 
@@ -42,7 +44,7 @@ class GoogleUpstream:
         self._session = new_session({})
         self._http_proxies = {each: http_proxy_for(each) for each in self._bases()}
 
-    async def call(self, request: Message, response_type: type[M]) -> M:
+    async def call(self, request: Message, response_type: type[M], on_next: OnNextPage = None) -> M:
         if isinstance(request, pb.CreateAlphaEvolveExperimentRequest):
             request = await self._under_project_number(request)
         resource = resource_of(request)
@@ -60,7 +62,11 @@ class GoogleUpstream:
             access_token = headers["authorization"].rpartition(" ")[2].encode()
             body = body.replace(access_token, b"[hidden]")
             raise error_from_http(response.status, body, response.headers.get("Retry-After"))
-        return parse_reply(body, response_type)
+        document = document_in(body)
+        if on_next and isinstance(token := document.get("nextPageToken"), str) and token:
+            on_next(token)
+            await asyncio.sleep(_MOMENT_SECONDS)
+        return parse_reply(document, response_type)
 
     async def release_locks(self, keep: Set[str]) -> None:
         """Google has no way to give a candidate back. Its locks run out by themselves."""

@@ -1,5 +1,6 @@
 """Reading Google's JSON, which differs from its reference and grows without notice."""
 
+import contextlib
 import json
 from collections.abc import Sequence
 from typing import Any
@@ -14,21 +15,27 @@ from ae_grpc.states import ProgramState
 from ae_proxy.rest.status import status_from_json
 from ae_proxy.upstream import M
 
+# Not the parser's words, which could quote a lock token.
+_UNEXPECTED = "Upstream's reply is not the JSON that was expected."
 
-def parse_reply(body: bytes, response_type: type[M]) -> M:
+
+def document_in(body: bytes) -> dict[str, Any]:
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(document := json.loads(body or b"{}"), dict):
+            return document
+    raise UnavailableError(_UNEXPECTED)
+
+
+def parse_reply(document: dict[str, Any], response_type: type[M]) -> M:
     """Reads a successful reply. Unknown fields are dropped, and unknown enum names become 0."""
     response = response_type()
     try:
-        document = json.loads(body or b"{}")
-        if not isinstance(document, dict):
-            raise TypeError("it is not an object")
         if isinstance(response, lro.Operation):
             _read_operation(document, response)
         else:
             _read_message(document, response)
     except (ValueError, TypeError, AttributeError, RecursionError, json_format.ParseError):
-        # Not the parser's words, which could quote a lock token.
-        raise UnavailableError("Upstream's reply is not the JSON that was expected.") from None
+        raise UnavailableError(_UNEXPECTED) from None
     if getattr(response, "name", None) == "" and not isinstance(response, lro.Operation):
         raise UnavailableError("Upstream's reply names no resource.")
     _mend(*_programs_in(response))

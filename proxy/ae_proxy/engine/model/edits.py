@@ -8,13 +8,14 @@ from dataclasses import dataclass
 
 from ae_grpc import v1alpha as pb
 from ae_grpc.task.blocks import END, START, MarkerError, find_blocks
+from ae_grpc.task.rules import MAX_DESCRIPTION
+from ae_grpc.text import lines_of
 
 _THOUGHTS = re.compile(r"\A.*</think>", re.DOTALL)
 _OPENING = re.compile(r"\s*<{5,} *(?:(?P<search>SEARCH)\b.*|BLOCK *(?P<block>\d{1,6}).*)\s*")
 _DIVIDER = re.compile(r"\s*={5,}\s*")
 _CLOSING = re.compile(r"\s*>{5,}.*\s*")
 _FENCE = re.compile(r"\s*```.*\s*")
-_MAX_DESCRIPTION = 1000
 
 
 class EditError(Exception):
@@ -39,9 +40,9 @@ def blocks_of(program: pb.AlphaEvolveProgramContent) -> list[tuple[int, int, int
 
 def apply(parent: pb.AlphaEvolveProgramContent, reply: str) -> pb.AlphaEvolveProgramContent:
     places = blocks_of(parent)
-    blocks = [_lines(parent.files[file].content[start:end]) for file, start, end in places]
+    blocks = [lines_of(parent.files[file].content[start:end]) for file, start, end in places]
     original = [each.copy() for each in blocks]
-    lines = _lines(_THOUGHTS.sub("", reply).replace("\r\n", "\n").rstrip() + "\n")
+    lines = lines_of(_THOUGHTS.sub("", reply).replace("\r\n", "\n").rstrip() + "\n")
     for edit in list(_edits(lines)) or _fenced_rewrite(lines, len(blocks)):
         _apply(edit, blocks)
     if [[line.rstrip() for line in b if line.strip()] for b in blocks] == [
@@ -53,12 +54,8 @@ def apply(parent: pb.AlphaEvolveProgramContent, reply: str) -> pb.AlphaEvolvePro
         text = child.files[file].content
         child.files[file].content = text[:start] + "".join(block) + text[end:]
     prose = itertools.takewhile(lambda x: not (_OPENING.fullmatch(x) or _FENCE.fullmatch(x)), lines)
-    child.description = " ".join("".join(prose).split())[:_MAX_DESCRIPTION]
+    child.description = " ".join("".join(prose).split())[:MAX_DESCRIPTION]
     return child
-
-
-def _lines(text: str) -> list[str]:
-    return re.findall(r"[^\n]*\n", text)
 
 
 def _edits(lines: list[str]) -> Iterator[_Edit]:
@@ -101,7 +98,7 @@ def _body(lines: list[str]) -> list[str]:
         return lines
     with contextlib.suppress(MarkerError, ValueError):
         ((start, end),) = find_blocks(text)
-        return _lines(text[start:end])
+        return lines_of(text[start:end])
     raise EditError("An edit must not include the EVOLVE-BLOCK marker lines.")
 
 

@@ -1,0 +1,40 @@
+"""The `order_by` of a list of programs, such as `accuracy desc, latency`."""
+
+import re
+from typing import NamedTuple
+
+from ae_grpc.errors import InvalidArgumentError
+
+_MAX_SORT_KEYS = 8
+_MAX_LENGTH = 1000
+_COMMA = re.compile(r',(?=(?:[^"]*+"[^"]*+")*+[^"]*+$)')  # One that is not within quotes.
+_ORDER_TERM = re.compile(
+    r'\s*+(?:"(?P<quoted>(?:[^"]|"")+)"|(?P<plain>[^"]+?))(?:\s++(?P<way>asc|desc|ASC|DESC))?\s*+'
+)
+
+
+class SortKey(NamedTuple):
+    metric: str
+    descending: bool
+
+
+def best_first(metric: str) -> str:
+    return '"{}" desc'.format(metric.replace('"', '""'))
+
+
+def parse_order(text: str) -> list[SortKey]:
+    """A metric may be in double quotes, as in CSV."""
+    if len(text) > _MAX_LENGTH:
+        raise InvalidArgumentError(f"order_by exceeds {_MAX_LENGTH} characters.")
+    terms = [_ORDER_TERM.fullmatch(term) for term in _COMMA.split(text)] if text.strip() else []
+    keys = [
+        SortKey(term["plain"] or term["quoted"].replace('""', '"'), term["way"] in ("desc", "DESC"))
+        for term in terms
+        if term
+    ]
+    if not len(terms) == len(keys) <= _MAX_SORT_KEYS:
+        raise InvalidArgumentError(
+            f"order_by takes up to {_MAX_SORT_KEYS} metrics separated by commas, each with an "
+            f"optional `desc`; got {text!r}."
+        )
+    return keys
