@@ -31,10 +31,11 @@ soak: install-dev ## Run the chaos test at full length, which takes minutes
 bench: install-dev ## Measure speed. GOOGLE=VIRTUALENV compares with Google's clients in it
 	$(PYTHON) -m benchmarks $(if $(GOOGLE),--google "$(GOOGLE)")
 
-lint: install-dev ## Run ruff and mypy
+lint: install-dev ## Run ruff and mypy, and check the direction of imports
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m mypy
+	"$(VENV)/bin/lint-imports" --no-logo
 
 format: install-dev ## Format the code
 	$(PYTHON) -m ruff check --fix-only
@@ -62,7 +63,7 @@ $(GRPCURL):
 	GOBIN="$(CURDIR)/build/bin" go install github.com/fullstorydev/grpcurl/cmd/grpcurl@v1.9.3
 
 clean: ## Remove .venv and the tools' caches
-	rm -rf .venv build dist .hypothesis .mypy_cache .pytest_cache .ruff_cache
+	rm -rf .venv build dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
 
 # Installs the project with one extra. The stamp holds what was installed, and from where.
 install-%:

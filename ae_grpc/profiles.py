@@ -46,9 +46,10 @@ def names() -> list[str]:
 
 
 def load(name: str = "") -> Profile:
+    name = name or active()
     values: dict[str, Any] = {}
     for folder in _folders():
-        values |= _values(_file(folder, name or active()))
+        values |= _values(_file(folder, name))
     if values.get("session") in _NO_SESSION:
         del values["session"]
     return Profile(**values)

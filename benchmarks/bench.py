@@ -77,12 +77,6 @@ class Bench:
             finally:
                 process.kill()
 
-    def googles_ae(self, virtualenv: Path) -> Path:
-        """Returns Google's CLI, set up to call this service."""
-        settings = f"--project={PROJECT}", f"--engine={ENGINE_ID}", f"--base-url={self.url}"
-        self.run(virtualenv / "bin/ae", "config", *settings)
-        return virtualenv / "bin/ae"
-
 
 @contextlib.contextmanager
 def bench(

@@ -2,12 +2,14 @@
 
 import functools
 import json
+import statistics
 import sys
 from pathlib import Path
 
 import psutil
 
 from benchmarks.bench import AE, Bench, bench, report, seconds
+from benchmarks.rivals import googles_cli
 from benchmarks.service import PRELOADED
 
 
@@ -24,12 +26,15 @@ def start(google: Path | None) -> None:
 
 
 def best(google: Path | None) -> None:
-    theirs = {}
-    with bench(programs=10_000, round_trip=0.05) as here:
-        first, again = _best_twice(here)
-        if google:
-            ae = here.googles_ae(google)
-            theirs["Google's CLI"] = seconds(lambda: here.run(ae, "results", "best", PRELOADED), 3)
+    rounds, rivals = [], []
+    for _ in range(3):
+        with bench(programs=10_000, round_trip=0.05) as here:
+            rounds.append(_best_twice(here))
+            if google:
+                ae = googles_cli(here, google)
+                rivals.append(seconds(functools.partial(ae, "results", "best", PRELOADED)))
+    first, again = map(statistics.median, zip(*rounds, strict=True))
+    theirs = {"Google's CLI": statistics.median(rivals)} if google else {}
     report("results best of 10,000, the first time", first, "s", theirs)
     report("results best of 10,000, again", again, "s", theirs)
     with bench(programs=100_000) as here:

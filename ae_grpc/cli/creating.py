@@ -17,7 +17,8 @@ from ae_grpc.names import SessionName
 from ae_grpc.results.naming import find_experiment
 from ae_grpc.scores import make_evaluation
 from ae_grpc.task import rules
-from ae_grpc.task.folder import read_config, read_seed, read_text, settings_in
+from ae_grpc.task.reading import read_config, read_text, settings_in
+from ae_grpc.task.seed import read_seed
 from ae_grpc.task.settings import add_default_models, parse_models
 
 _Run = pb.AlphaEvolveExperimentConfig.RunSettings

@@ -1,6 +1,5 @@
 """`ae run` and `ae demo`."""
 
-import os
 from typing import Annotated
 
 import typer
@@ -10,6 +9,7 @@ from ae_grpc.cli.evaluating import Evaluating, Ranking, TaskArgument
 from ae_grpc.cli.generating import Generating
 from ae_grpc.cli.invocation import Invocation, command
 from ae_grpc.cli.serving import Serving
+from ae_grpc.client.connecting import Target
 from ae_grpc.demo import CIRCLES
 from ae_grpc.generation import Generation
 from ae_grpc.task import rules
@@ -67,9 +67,7 @@ async def demo(ae: Invocation) -> None:
         "Packing 26 circles into a unit square, for the largest sum of radii.\n"
         "No language model is involved: the local engine changes constants and small expressions."
     )
-    for name in ("AE_MODEL_URL", "AE_MODEL"):
-        os.environ.pop(name, None)
-    ae.local, ae.generating = True, Generating()
+    ae.target = Target.choose(local=True, generation=Generation())
     task = Task.load(CIRCLES, max_programs=500, concurrency=4)
     # Its candidates are our own code with other numbers, so it runs where there is no sandbox.
     await _evolve(ae, task, Evaluating(timeout=5, no_sandbox=True), Serving(), Unfinished.LEAVE)

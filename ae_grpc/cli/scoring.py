@@ -19,8 +19,9 @@ from ae_grpc.results.naming import find_program, find_summary, nickname
 from ae_grpc.results.ranking import get_seed, main_metric, measured_scores
 from ae_grpc.scores import failure_of, make_evaluation, scores_of
 from ae_grpc.task.evaluators import folder_of
-from ae_grpc.task.folder import read_seed, read_text
+from ae_grpc.task.reading import read_text
 from ae_grpc.task.rules import MAX_CONCURRENCY
+from ae_grpc.task.seed import read_seed
 from ae_grpc.worker import tokens
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ae_grpc import v1alpha as pb
 from ae_grpc.cli.output import Output, table
-from ae_grpc.names import ProgramName
+from ae_grpc.names import id_of
 from ae_grpc.results.documents import as_json
 from ae_grpc.results.naming import nickname
 from ae_grpc.results.ranking import measured_scores, metrics_of, why_failed
@@ -28,14 +28,12 @@ def show_programs(
     if output.json:
         return output.result([as_json(each) for each in programs])
     scores = [measured_scores(each, summary.scoring) for each in programs]
-    metrics, seed = (
-        metrics_of(summary.scoring, scores),
-        summary.experiment.initial_alpha_evolve_program,
-    )
+    metrics = metrics_of(summary.scoring, scores)
+    seed = summary.experiment.initial_alpha_evolve_program
     rows = (
         (
             nickname(each.name),
-            ProgramName(each.name).id,
+            id_of(each.name),
             ProgramState.Name(each.state),
             *map(score.get, metrics),
             "seed" if each.name == seed else shortened(why_failed(each), 60),

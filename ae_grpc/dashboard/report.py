@@ -13,7 +13,7 @@ from ae_grpc.dashboard import page, views
 from ae_grpc.results.history import every_program, oldest_first, place_of
 from ae_grpc.results.ranking import best_programs, main_metric
 from ae_grpc.states import ProgramState
-from ae_grpc.task.folder import read_text
+from ae_grpc.task.reading import read_text
 
 _WITH_SOURCE = 20  # The best, besides the seed. The source of all would make the file too large.
 

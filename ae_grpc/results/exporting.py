@@ -102,17 +102,8 @@ def _write_csv(target: Path, programs: list[pb.AlphaEvolveProgram], scoring: pb.
     # The BOM is how a spreadsheet knows UTF-8. Full names, since it would round a bare ID.
     with target.open("w", encoding="utf-8-sig", newline="") as file:
         rows = csv.writer(file)
-        headings = (
-            "nickname",
-            "state",
-            "created",
-            *metrics,
-            "failure",
-            "insights",
-            "name",
-            "parents",
-        )
-        rows.writerow(map(_cell, headings))
+        texts = "failure", "insights", "name", "parents"
+        rows.writerow(map(_cell, ("nickname", "state", "created", *metrics, *texts)))
         for each, score in zip(programs, scores, strict=True):
             insights = "\n".join(
                 ": ".join(filter(None, pair)) for pair in insights_of(each.evaluation)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 
 class Form(enum.Enum):
-    SCRIPT = "a Python script"
-    COMMAND = "a command"
-    FUNCTION = "a Python function"
+    SCRIPT = enum.auto()  # In Python.
+    COMMAND = enum.auto()
+    FUNCTION = enum.auto()
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Telling from its name and its source what kind of evaluator a user has."""
 
+import codecs
 import os
 import re
 import shlex
@@ -116,7 +117,7 @@ def _from_command(task: Path, given: str) -> Entry | None:
 
 def _source(task: Path, file: Path) -> bytes:
     with (task / file).open("rb") as stream:
-        return stream.read(MAX_SOURCE_BYTES).removeprefix(b"\xef\xbb\xbf")
+        return stream.read(MAX_SOURCE_BYTES).removeprefix(codecs.BOM_UTF8)
 
 
 def _lists_files(source: bytes) -> bool:

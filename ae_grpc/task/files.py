@@ -39,8 +39,7 @@ class Inventory:
 def take_inventory(root: Path) -> Inventory:
     inventory, unread = Inventory(), [root]
     while unread:
-        folder = unread.pop()
-        for entry in sorted(folder.iterdir()) if os.access(folder, os.R_OK | os.X_OK) else ():
+        for entry in entries_of(unread.pop()):
             path = entry.relative_to(root)
             if is_private(entry):
                 inventory.private.append(path)
@@ -52,6 +51,11 @@ def take_inventory(root: Path) -> Inventory:
                 unread.append(entry)
     inventory.files = dict(sorted(inventory.files.items()))
     return inventory
+
+
+def entries_of(folder: Path) -> list[Path]:
+    """A folder that cannot be read has none."""
+    return sorted(folder.iterdir()) if os.access(folder, os.R_OK | os.X_OK) else []
 
 
 def is_private(path: Path) -> bool:

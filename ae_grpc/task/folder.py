@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -10,17 +9,15 @@ from typing import Self
 from ae_grpc import v1alpha as pb
 from ae_grpc.errors import TaskError
 from ae_grpc.task import rules, settings
-from ae_grpc.task.blocks import END, START, has_markers, trim_markers
 from ae_grpc.task.entry import Entry
 from ae_grpc.task.evaluators import find_evaluator, words_of
-from ae_grpc.task.files import MAX_SOURCE_BYTES, named, take_inventory
+from ae_grpc.task.files import named
 from ae_grpc.task.languages import language_of
+from ae_grpc.task.reading import read_config, read_text, task_folder
+from ae_grpc.task.seed import read_seed
 from ae_grpc.task.settings import Settings
 
 _PROBLEM = "problem_description.md"
-_SEED_STEM = "initial_program"
-# Prose, records and editors' leftovers quote markers without being part of the program.
-_NOT_SOURCE = (".md", ".rst", ".ipynb", ".json", ".jsonl", ".log", ".diff", ".patch", ".bak", "~")
 
 
 @dataclass(frozen=True)
@@ -64,7 +61,7 @@ class Task:
             default_concurrency: The same, if neither this call nor the file says.
             seed: The seed of an experiment that exists, in place of the folder's.
         """
-        root = _resolved(folder)
+        root = task_folder(folder)
         if callable(evaluator):
             raise TaskError(
                 "A function object cannot be sent into the sandbox.",
@@ -93,68 +90,3 @@ class Task:
         parts += [(self.folder / each).read_bytes() for each in entry.files]
         call = entry.command, entry.arguments, entry.module, entry.function
         return hashlib.sha256(repr([parts, call]).encode()).hexdigest()
-
-
-def read_text(path: Path) -> str:
-    """Reads UTF-8, with or without a BOM and with any line endings."""
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise TaskError(f"{path} is not UTF-8 text: {error}.", remedy="Save it as UTF-8.") from None
-
-
-def read_config(file: Path | None) -> tuple[Settings, pb.AlphaEvolveExperimentConfig]:
-    return settings.parse_settings(read_text(file) if file else "")
-
-
-def settings_in(folder: Path) -> Settings:
-    return read_config(named(_resolved(folder), settings.NAME))[0]
-
-
-def _resolved(folder: str | os.PathLike[str]) -> Path:
-    if not Path(folder).is_dir():
-        raise TaskError(f"{folder} is not a folder.", remedy="Give the task's folder.")
-    return Path(folder).resolve()
-
-
-def read_seed(
-    folder: Path, evaluator: Collection[Path] = (Path("evaluator.py"),)
-) -> pb.AlphaEvolveProgramContent:
-    """Takes `initial_program.*`, every file with markers, and then what is listed."""
-    root = _resolved(folder)
-    inventory, listed = take_inventory(root), settings_in(root).files
-    files = [each for each in (*inventory.files, *inventory.links) if each not in evaluator]
-    for name in listed:
-        if Path(name) not in files or not (root / name).is_file():
-            raise TaskError(
-                f"{settings.NAME} lists {name!r}, which is not one of the task's files.",
-                remedy="Give a path within the task: not the evaluator, a dotfile or a credential.",
-            )
-    found = sorted(
-        (each for each in files if _is_seed(root, each)), key=lambda p: not _is_named_seed(p)
-    )
-    seed = pb.AlphaEvolveProgramContent()
-    for path in dict.fromkeys([*found, *map(Path, listed)]):
-        seed.files.add(path=path.as_posix(), content=trim_markers(read_text(root / path)))
-    if not seed.files:
-        raise TaskError(
-            f"{root} has no seed program.",
-            remedy=f"Put the code to evolve between comment lines {START} and {END}.",
-        )
-    return seed
-
-
-def _is_named_seed(path: Path) -> bool:
-    return path.with_suffix("").as_posix().lower() == _SEED_STEM and bool(path.suffix)
-
-
-def _is_seed(root: Path, path: Path) -> bool:
-    file = root / path
-    if path.name.lower().endswith(_NOT_SOURCE) or not file.is_file():
-        return False
-    if _is_named_seed(path) and language_of(path.name).name != "text":
-        return True
-    if file.stat().st_size > MAX_SOURCE_BYTES:
-        return False
-    data = file.read_bytes()
-    return b"EVOLVE-BLOCK-" in data and has_markers(path.name, data.decode(errors="replace"))

@@ -4,6 +4,7 @@ import enum
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 from ae_grpc import v1alpha as pb
 from ae_grpc.client.aio import AsyncClient
@@ -124,7 +125,7 @@ class Launcher:
     def _key(self) -> str:
         return _digest(str(self.task.folder), self.client.engine)
 
-    @property
+    @cached_property
     def _version(self) -> str:
         settings = self.task.settings
         return _digest(

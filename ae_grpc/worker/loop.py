@@ -163,10 +163,7 @@ class Worker:
             await asyncio.sleep(1)  # Someone else has resumed it, which takes a moment to show.
 
     def _check_progress(self, lease: pb.LeaseProgramsResponse) -> None:
-        limit, idle = (
-            self._options.get("stall_limit"),
-            seconds_in(lease.idle_time),
-        )
+        limit, idle = self._options.get("stall_limit"), seconds_in(lease.idle_time)
         if limit and idle >= limit:
             raise StalledError(f"No candidate has come for {idle:.0f} s. {lease.notice}".strip())
         if lease.notice and lease.notice != self._notice:

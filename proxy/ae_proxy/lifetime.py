@@ -6,8 +6,8 @@ import time
 from ae_grpc.errors import FailedPreconditionError, PermissionDeniedError
 from ae_grpc.state_folder import StateFolder
 from ae_grpc.states import ExperimentState
-from ae_proxy.outbox.intake import PENDING
-from ae_proxy.store.database import Connection
+from ae_proxy.outbox.submissions import PENDING
+from ae_proxy.store.connection import Connection
 
 
 class Lifetime:

@@ -18,7 +18,8 @@ from ae_proxy.monitoring.metrics import Metrics
 from ae_proxy.operations import Operations
 from ae_proxy.outbox.courier import Courier
 from ae_proxy.outbox.delivery import Delivery
-from ae_proxy.outbox.intake import DELIVERED, Intake
+from ae_proxy.outbox.intake import Intake
+from ae_proxy.outbox.submissions import DELIVERED
 from ae_proxy.projects import Projects
 from ae_proxy.resources import Resources
 from ae_proxy.runtime import Clock, Runtime

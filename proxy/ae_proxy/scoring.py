@@ -16,7 +16,7 @@ from ae_grpc.scores import (
     scores_of,
 )
 from ae_grpc.task import rules
-from ae_proxy.store.database import Transaction
+from ae_proxy.store.connection import Transaction
 
 
 def choose(

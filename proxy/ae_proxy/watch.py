@@ -6,34 +6,19 @@ from collections.abc import AsyncIterator
 
 from ae_grpc import v1alpha as pb
 from ae_grpc.errors import ApiError, InvalidArgumentError
-from ae_grpc.scores import follow_results
-from ae_grpc.states import ENDED, ProgramState
+from ae_grpc.states import ENDED
 from ae_proxy.cache.experiments import Experiments, experiment_by_id
-from ae_proxy.cache.programs import Programs, tolerating
-from ae_proxy.outbox.intake import PENDING, REJECTED, SUBMISSIONS, submission_from
+from ae_proxy.cache.programs import Programs
+from ae_proxy.leases.stalls import stall_notice
+from ae_proxy.outbox.submissions import (
+    SUBMISSIONS,
+    submission_from,
+)
 from ae_proxy.runtime import Runtime
 from ae_proxy.store import catalog
-from ae_proxy.store.database import Connection
-
-_STALL_NOTICE = (
-    "The experiment is running but has offered no candidate for a long time. Google's safety "
-    "filter may be dropping what the models write (keep the problem text plain and the insights "
-    "short), or the account may lack a Gemini Enterprise licence seat."
-)
 
 _BATCH = 100
 _SHORTEST_INTERVAL = 0.1
-
-
-def stall_notice(db: Connection, experiment: int) -> str:
-    """Says what most likely keeps upstream from offering candidates."""
-    query = "SELECT count(*) FROM submissions WHERE state IN (?, ?) AND experiment = ?"
-    if stuck := db.value(query, PENDING, REJECTED, experiment):
-        return (
-            f"The experiment offers no candidate, and {stuck} of its slots wait for results that "
-            "upstream has not taken. `ae proxy status` shows why, and `ae proxy retry` sends them."
-        )
-    return _STALL_NOTICE
 
 
 class Watch:
@@ -41,33 +26,6 @@ class Watch:
         self._runtime = runtime
         self._experiments = experiments
         self._programs = programs
-
-    async def summary(self, name: str, *, allow_stale: bool) -> pb.ExperimentSummary:
-        experiment = await self._programs.mirror.catch_up(name, allow_stale=allow_stale)
-        with tolerating(allow_stale):
-            await self._programs.with_scoring(experiment)
-        db = self._runtime.db.read
-        with db.snapshot():
-            experiment = experiment_by_id(db, experiment.id)
-            seeds, failed_seeds = db.rows(
-                "SELECT count(*), total(failed) FROM programs WHERE name = ? AND state = ?",
-                experiment.seed_name, ProgramState.COMPLETED,
-            )[0]  # fmt: skip
-            scoring = experiment.scoring
-            newest = """SELECT id FROM programs WHERE experiment = ? AND state = ? AND NOT failed
-                ORDER BY created DESC LIMIT 1"""
-            if scoring.inferred and (row := db.row(newest, experiment.id, ProgramState.COMPLETED)):
-                follow_results(scoring, catalog.head_of(db, row["id"]).evaluation)
-            count = "SELECT count(*) FROM submissions WHERE state = ? AND experiment = ?"
-            return pb.ExperimentSummary(
-                experiment=experiment.resource,
-                scoring=scoring if scoring.metrics else None,
-                evaluated_count=experiment.row["completed"] - seeds,
-                failed_count=experiment.row["failed"] - int(failed_seeds),
-                pending_count=db.value(count, PENDING, experiment.id),
-                rejected_count=db.value(count, REJECTED, experiment.id),
-                cursor=str(db.value("SELECT max(id) FROM events")),
-            )
 
     async def events(self, name: str, cursor: str) -> AsyncIterator[pb.ExperimentEvent]:
         if cursor and not (cursor.isascii() and cursor.isdigit() and len(cursor) < 19):

@@ -13,7 +13,7 @@ from ae_grpc import v1alpha as pb
 from ae_grpc.generation import Generation
 from ae_proxy.engine.local import LocalEngine
 from ae_proxy.leases.ledger import LEASES, Terms
-from ae_proxy.outbox.intake import SUBMISSIONS, submission_from
+from ae_proxy.outbox.submissions import SUBMISSIONS, submission_from
 from ae_proxy.proxy import Proxy
 from tests.support import loop, samples
 from tests.support.proxies import ENGINE, QUICK

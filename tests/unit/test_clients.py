@@ -30,7 +30,7 @@ def test_both_clients_have_a_method_for_every_rpc():
     assert reached == set(METHODS.values())
 
 
-@pytest.mark.parametrize("module", ["ae_grpc.evaluation.sandbox.keeper", "ae_grpc.cli.app"])
+@pytest.mark.parametrize("module", ["ae_grpc.evaluation.sandbox.forker", "ae_grpc.cli.app"])
 def test_what_must_fork_safely_or_start_quickly_does_not_import_grpc(module):
     code = f"import sys, {module}; print('grpc' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ae_grpc.evaluation.sandbox import landlock
 from ae_grpc.evaluation.sandbox.plan import Access, Plan
-from ae_grpc.task.files import is_private
+from ae_grpc.task.files import entries_of, is_private
 
 # Landlock keeps other processes' memory, environment and files in /proc closed.
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store", "/proc", "/sys")
@@ -32,7 +32,7 @@ def grants_for(plan: Plan, access: Access) -> Iterator[tuple[Path, int]]:
     for folder in toolchain:
         installed = ("/usr", "/nix", sys.prefix, sys.base_prefix)
         if folder.is_dir() and not any(map(folder.is_relative_to, installed)):
-            withheld |= {each for each in _entries(folder) if is_private(each)} - toolchain
+            withheld |= {each for each in entries_of(folder) if is_private(each)} - toolchain
     system = [*map(Path, _SYSTEM), *(each for name in _IN_ETC for each in Path("/etc").glob(name))]
     on_the_way = {folder for each in (*withheld, plan.home) for folder in each.parents}
     for root in {*(each.resolve() for each in system), *toolchain}:
@@ -72,9 +72,5 @@ def _readable(root: Path, withheld: set[Path], on_the_way: set[Path]) -> Iterato
         yield root, landlock.READ
         return
     yield root, landlock.LIST
-    for entry in _entries(root):
+    for entry in entries_of(root):
         yield from _readable(entry, withheld, on_the_way)
-
-
-def _entries(folder: Path) -> list[Path]:
-    return list(folder.iterdir()) if os.access(folder, os.R_OK | os.X_OK) else []

@@ -5,7 +5,7 @@ import contextlib
 from ae_grpc.errors import ApiError
 from ae_proxy.cache.experiments import Experiments
 from ae_proxy.runtime import Runtime
-from ae_proxy.store.database import Connection
+from ae_proxy.store.connection import Connection
 
 _BATCH = 200
 # A program without a result is still needed here, for a worker or for an operator.

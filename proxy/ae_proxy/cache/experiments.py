@@ -14,7 +14,7 @@ from ae_grpc.names import ExperimentName, ProgramName, id_of
 from ae_grpc.states import ExperimentState
 from ae_proxy.projects import Projects
 from ae_proxy.runtime import Runtime
-from ae_proxy.store.database import Connection, Transaction
+from ae_proxy.store.connection import Connection, Transaction
 
 # The topic that wakes the outbox's courier.
 OUTBOX = "outbox"

@@ -6,9 +6,10 @@ from ae_grpc import v1alpha as pb
 from ae_grpc.errors import ApiError
 from ae_grpc.names import ProgramName, id_of
 from ae_proxy.cache.experiments import Experiment, Experiments, experiment_by_id
+from ae_proxy.outbox.submissions import PENDING, count_submissions
 from ae_proxy.runtime import Runtime
 from ae_proxy.store import catalog
-from ae_proxy.store.database import Transaction
+from ae_proxy.store.connection import Transaction
 
 _PAGE_SIZE = 100  # Google has not published its largest page. Its own clients use this.
 
@@ -80,8 +81,7 @@ class Mirror:
             return bool(upstream > max(cached, row[f"listed_{tally}"]))
 
         if results_only:
-            pending = "SELECT count(*) FROM submissions WHERE state = ? AND experiment = ?"
-            on_the_way = db.value(pending, pb.Submission.STATE_PENDING, experiment)
+            on_the_way = count_submissions(db, experiment, PENDING)
             return behind("completed", stats.evaluated_candidates_count, on_the_way)
         return behind("completed", stats.evaluated_candidates_count) or behind(
             "total", stats.candidates_count

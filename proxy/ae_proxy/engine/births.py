@@ -13,7 +13,7 @@ from ae_proxy.engine.context import Context, new_id
 from ae_proxy.engine.experiments import Experiment
 from ae_proxy.engine.population import ISLANDS
 from ae_proxy.store import catalog
-from ae_proxy.store.database import Connection, Transaction
+from ae_proxy.store.connection import Connection, Transaction
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from ae_proxy.engine.context import Context
 from ae_proxy.engine.experiments import Experiment
 from ae_proxy.engine.tuning import breeding
 from ae_proxy.store import catalog
-from ae_proxy.store.database import Transaction
+from ae_proxy.store.connection import Transaction
 
 
 def acquire(
@@ -33,8 +33,9 @@ def acquire(
     if experiment.models:
         _draft(tx, experiment, context, room)
     else:  # It takes no time, so it waits for the newest results until a worker asks.
-        children = (breeding.breed(tx, experiment, context) for _ in range(room))
-        offered += itertools.islice(filter(None, children), wanted - len(offered))
+        count = min(room, wanted - len(offered))
+        children = (breeding.breed(tx, experiment, context) for _ in range(count))
+        offered += filter(None, itertools.takewhile(bool, children))
         if not offered and not locks:  # There is no new program left to make.
             update = "UPDATE experiments SET state = ? WHERE id = ?"
             tx.run(update, ExperimentState.COMPLETED, experiment.id)
@@ -86,14 +87,8 @@ def _lock(
 ) -> pb.AlphaEvolveProgram:
     program = catalog.by_id(tx, program_id)
     program.lock_token = f"lock-{secrets.token_hex(12)}"
-    expiry = context.now + context.lock_seconds
-    tx.run(
-        "REPLACE INTO locks VALUES (?, ?, ?, ?)",
-        program_id,
-        experiment.id,
-        program.lock_token,
-        expiry,
-    )
+    replace, expiry = "REPLACE INTO locks VALUES (?, ?, ?, ?)", context.now + context.lock_seconds
+    tx.run(replace, program_id, experiment.id, program.lock_token, expiry)
     return program
 
 

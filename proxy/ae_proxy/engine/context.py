@@ -4,10 +4,7 @@ import random
 import secrets
 from dataclasses import dataclass
 
-from google.protobuf.timestamp_pb2 import Timestamp
-
 from ae_grpc.generation import Generation
-from ae_grpc.times import timestamp
 
 
 @dataclass(frozen=True)
@@ -19,10 +16,6 @@ class Context:
     def random_for(self, purpose: int) -> random.Random:
         seed = self.generation.seed
         return random.Random(secrets.token_hex(8) if seed is None else f"{seed} {purpose}")
-
-    @property
-    def timestamp(self) -> Timestamp:
-        return timestamp(self.now)
 
 
 def new_id() -> str:

@@ -17,10 +17,10 @@ from ae_grpc.errors import (
 from ae_grpc.names import ExperimentName, LocationName, OperationName
 from ae_grpc.states import ExperimentState
 from ae_grpc.task.rules import config_problems
-from ae_grpc.times import seconds_in
+from ae_grpc.times import seconds_in, timestamp
 from ae_proxy.engine import generators, sessions
 from ae_proxy.engine.context import Context, new_id
-from ae_proxy.store.database import Connection, Transaction
+from ae_proxy.store.connection import Connection, Transaction
 from ae_proxy.store.paging import page_by_id
 
 _MAX_ACTIVE = 30
@@ -89,7 +89,9 @@ def create(
     if problem := next(config_problems(config), None):
         raise InvalidArgumentError(problem)
     name = ExperimentName.under(sessions.load(tx, request.parent).name, new_id())
-    resource = pb.AlphaEvolveExperiment(name=name, create_time=context.timestamp, config=config)
+    resource = pb.AlphaEvolveExperiment(
+        name=name, create_time=timestamp(context.now), config=config
+    )
     chosen = generators.choose(config.generation_settings, context.generation, name.location)
     resource.generator = generators.describe(chosen)
     tx.run(

@@ -18,7 +18,8 @@ from ae_grpc.task.rules import LOCATIONS
 from ae_proxy.engine import candidates, experiments, programs, sessions
 from ae_proxy.engine.context import Context
 from ae_proxy.store import catalog
-from ae_proxy.store.database import Connection, Database, Transaction
+from ae_proxy.store.connection import Connection, Transaction
+from ae_proxy.store.database import Database
 from ae_proxy.upstream import M, OnNextPage
 
 FORMAT_VERSION = 1

@@ -7,7 +7,7 @@ import sqlite3
 from ae_grpc.scores import covers
 from ae_proxy.engine.experiments import Experiment
 from ae_proxy.store import catalog
-from ae_proxy.store.database import Connection, Transaction
+from ae_proxy.store.connection import Connection, Transaction
 
 ISLANDS = 3
 # After this many results, each island's best is copied to the next.

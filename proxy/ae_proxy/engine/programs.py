@@ -5,22 +5,19 @@ from ae_grpc.errors import FailedPreconditionError, InvalidArgumentError, NotFou
 from ae_grpc.names import ProgramName
 from ae_grpc.states import ExperimentState, ProgramState
 from ae_grpc.task.rules import seed_problems
+from ae_grpc.times import timestamp
 from ae_proxy.engine import births, experiments, population
 from ae_proxy.engine.context import Context, new_id
 from ae_proxy.store import catalog, listing
-from ae_proxy.store.database import Connection, Transaction
+from ae_proxy.store.connection import Connection, Transaction
 
 
 def create_seed(
     tx: Transaction, request: pb.CreateAlphaEvolveProgramRequest, context: Context
 ) -> pb.AlphaEvolveProgram:
-    experiment, given = (
-        experiments.load(tx, request.parent, context.now),
-        request.alpha_evolve_program,
-    )
-    if problem := next(
-        seed_problems(given.content, experiment.resource.config.program_language), None
-    ):
+    experiment = experiments.load(tx, request.parent, context.now)
+    given, language = request.alpha_evolve_program, experiment.resource.config.program_language
+    if problem := next(seed_problems(given.content, language), None):
         raise InvalidArgumentError(problem)
     check_scores(given.evaluation)
     if experiment.resource.state != ExperimentState.CREATED:
@@ -29,7 +26,7 @@ def create_seed(
         raise FailedPreconditionError("The experiment has its initial program already.")
     seed = pb.AlphaEvolveProgram(
         name=ProgramName.under(request.parent, new_id()),
-        create_time=context.timestamp,
+        create_time=timestamp(context.now),
         state=ProgramState.COMPLETED,
         content=given.content,
         evaluation=given.evaluation,

@@ -5,8 +5,9 @@ from google.protobuf.empty_pb2 import Empty
 from ae_grpc import v1alpha as pb
 from ae_grpc.errors import AlreadyExistsError, NotFoundError, UnimplementedError
 from ae_grpc.names import DEFAULT_ENGINE, EngineName, SessionName
+from ae_grpc.times import timestamp
 from ae_proxy.engine.context import Context, new_id
-from ae_proxy.store.database import Connection, Transaction
+from ae_proxy.store.connection import Connection, Transaction
 from ae_proxy.store.paging import page_by_id
 
 
@@ -25,7 +26,7 @@ def create(tx: Transaction, request: pb.CreateSessionRequest, context: Context) 
     session.CopyFrom(request.session)
     session.name = SessionName.under(request.parent, request.session_id or new_id())
     session.state = pb.Session.IN_PROGRESS
-    session.start_time.CopyFrom(context.timestamp)
+    session.start_time.CopyFrom(timestamp(context.now))
     insert = "INSERT OR IGNORE INTO sessions (name, engine, resource) VALUES (?, ?, ?)"
     if not tx.run(insert, session.name, request.parent, session.SerializeToString()):
         raise AlreadyExistsError(f"The session {session.name} exists already.")

@@ -19,7 +19,7 @@ from ae_proxy.outbox.intake import Intake
 from ae_proxy.runtime import Runtime
 from ae_proxy.settings import MAX_DEATHS
 from ae_proxy.store import catalog
-from ae_proxy.store.database import Transaction
+from ae_proxy.store.connection import Transaction
 
 _log = logging.getLogger(__name__)
 

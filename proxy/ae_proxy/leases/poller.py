@@ -14,8 +14,8 @@ from ae_grpc.task.rules import MAX_CONCURRENCY
 from ae_proxy.cache.experiments import Experiment, Experiments, experiment_by_id
 from ae_proxy.cache.programs import Programs
 from ae_proxy.leases.ledger import Ledger
+from ae_proxy.leases.stalls import stall_notice
 from ae_proxy.runtime import Runtime
-from ae_proxy.watch import stall_notice
 
 # After an empty answer, the wait is this share of the time since anything last happened, so a
 # candidate's delay stays small beside the time that it took to generate.

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ae_proxy.cache.eviction import cached_bytes
-from ae_proxy.outbox.intake import PENDING, REJECTED
+from ae_proxy.outbox.submissions import PENDING, REJECTED
 from ae_proxy.runtime import Runtime
 
 

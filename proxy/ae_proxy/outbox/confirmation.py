@@ -8,7 +8,7 @@ from google.protobuf import any_pb2
 from ae_grpc import v1alpha as pb
 from ae_grpc.errors import ApiError, DeadlineExceededError, FailedPreconditionError
 from ae_grpc.v1alpha import ErrorReason
-from ae_proxy.outbox.intake import DELIVERED, PENDING, REJECTED
+from ae_proxy.outbox.submissions import DELIVERED, PENDING, REJECTED
 from ae_proxy.runtime import Runtime
 
 _Fate = tuple[pb.Submission.State.ValueType, ApiError | None]

@@ -8,7 +8,7 @@ from typing import Any
 from ae_grpc.errors import ApiError
 from ae_proxy.cache.experiments import OUTBOX
 from ae_proxy.outbox.delivery import Delivery
-from ae_proxy.outbox.intake import PENDING
+from ae_proxy.outbox.submissions import PENDING
 from ae_proxy.runtime import Runtime
 
 

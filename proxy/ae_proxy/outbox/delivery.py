@@ -16,10 +16,10 @@ from ae_grpc.states import ENDED, ExperimentState, ProgramState
 from ae_grpc.v1alpha import ErrorReason
 from ae_proxy.cache.experiments import Experiment, Experiments, experiment_by_id
 from ae_proxy.cache.programs import Programs
-from ae_proxy.outbox.intake import DELIVERED, PENDING, REJECTED, SUBMISSIONS
+from ae_proxy.outbox.submissions import DELIVERED, PENDING, REJECTED, SUBMISSIONS
 from ae_proxy.runtime import Runtime
 from ae_proxy.store import catalog
-from ae_proxy.store.database import Transaction
+from ae_proxy.store.connection import Transaction
 
 _log = logging.getLogger(__name__)
 

@@ -1,40 +1,20 @@
 """Taking results in. The first for a candidate wins, and is on disk before anyone is told so."""
 
-import sqlite3
 from collections.abc import Sequence
 
 from ae_grpc import v1alpha as pb
 from ae_grpc.errors import FailedPreconditionError, InvalidArgumentError, NotFoundError
 from ae_grpc.names import id_of
 from ae_grpc.scores import FAILURE_LABEL, make_failure
-from ae_grpc.times import timestamp
 from ae_proxy import scoring
 from ae_proxy.cache.experiments import OUTBOX, Experiment, experiment_by_id
+from ae_proxy.outbox.submissions import DELIVERED, PENDING, SUBMISSIONS, submission_from
 from ae_proxy.runtime import Runtime
 from ae_proxy.settings import MAX_BATCH, MAX_RESULT_BYTES
-from ae_proxy.store.database import Transaction
-
-PENDING = pb.Submission.STATE_PENDING
-DELIVERED = pb.Submission.STATE_DELIVERED
-REJECTED = pb.Submission.STATE_REJECTED
-SUBMISSIONS = "SELECT s.*, p.name FROM submissions s JOIN programs p ON p.id = s.program"
+from ae_proxy.store.connection import Transaction
 
 # Makes a submission due now, whatever it met before.
 _AFRESH = f"state = {PENDING}, due = 0, failures = 0, error = NULL"
-
-
-def submission_from(row: sqlite3.Row) -> pb.Submission:
-    """Reads a row of `SUBMISSIONS`."""
-    submission = pb.Submission(
-        program=row["name"],
-        state=row["state"],
-        evaluation=pb.AlphaEvolveProgramEvaluation.FromString(row["evaluation"]),
-        failed_attempts=row["failures"],
-        create_time=timestamp(row["created"]),
-    )
-    if row["error"]:
-        submission.error.ParseFromString(row["error"])
-    return submission
 
 
 class Intake:

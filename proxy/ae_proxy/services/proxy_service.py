@@ -14,11 +14,12 @@ from ae_proxy.cache.eviction import cached_bytes
 from ae_proxy.cache.experiments import Experiment
 from ae_proxy.leases.ledger import LEASES, Terms, lease_from
 from ae_proxy.lifetime import Lifetime
-from ae_proxy.outbox.intake import SUBMISSIONS, submission_from
+from ae_proxy.outbox.submissions import SUBMISSIONS, submission_from
 from ae_proxy.proxy import Proxy
 from ae_proxy.services.requests import Context, candidate_count, patience, seconds
 from ae_proxy.services.scope import page_in_scope
 from ae_proxy.settings import MAX_LABEL_LENGTH, MAX_LEASE
+from ae_proxy.summary import summarise
 
 # Time to hand over what is ready, even for a caller that will not wait.
 _SHORTEST_WAIT = 0.1
@@ -107,7 +108,8 @@ class ProxyService(ProxyServiceServicer):
     async def GetExperimentSummary(
         self, request: pb.GetExperimentSummaryRequest, context: Context
     ) -> pb.ExperimentSummary:
-        return await self._proxy.watch.summary(request.name, allow_stale=request.allow_stale)
+        db, programs = self._proxy.runtime.db.read, self._proxy.programs
+        return await summarise(db, programs, request.name, allow_stale=request.allow_stale)
 
     async def ListKnownExperiments(
         self, request: pb.ListKnownExperimentsRequest, context: Context

@@ -5,7 +5,7 @@ import json
 from ae_grpc import v1alpha as pb
 from ae_grpc.scores import failure_of, scores_of
 from ae_grpc.states import ProgramState
-from ae_proxy.store.database import Connection, Transaction
+from ae_proxy.store.connection import Connection, Transaction
 
 SCHEMA = "store/catalog.sql"
 

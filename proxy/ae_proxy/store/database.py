@@ -6,18 +6,18 @@ import importlib.resources
 import logging
 import sqlite3
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
 from ae_grpc.errors import Error, NotFoundError, UnavailableError
 from ae_grpc.v1alpha import ErrorReason
+from ae_proxy.store.connection import Connection, Transaction
 
 T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
-_MAX_REMEMBERED = 500
 _LONGEST_GATHERING = 0.02
 _IDLE_TURN = 0.00005  # Seconds. A turn of the event loop with any work in it takes longer.
 _DISK_ERRORS = {
@@ -27,56 +27,6 @@ _DISK_ERRORS = {
     sqlite3.SQLITE_READONLY,
     sqlite3.SQLITE_BUSY,
 }
-
-
-class Connection(sqlite3.Connection):
-    """A connection with shorthand for queries."""
-
-    remembered: dict[tuple[object, ...], sqlite3.Row | None]
-
-    def small_row(self, sql: str, *parameters: object) -> sqlite3.Row | None:
-        """Like `row`, for what many ask between two commits. It is read once for them all."""
-        if self.in_transaction:
-            return self.row(sql, *parameters)
-        if (key := (sql, *parameters)) not in self.remembered:
-            if len(self.remembered) >= _MAX_REMEMBERED:
-                self.remembered.clear()
-            self.remembered[key] = self.row(sql, *parameters)
-        return self.remembered[key]
-
-    def run(self, sql: str, *parameters: object) -> int:
-        """Returns how many rows changed."""
-        return self.execute(sql, parameters).rowcount
-
-    def rows(self, sql: str, *parameters: object) -> list[sqlite3.Row]:
-        return self.execute(sql, parameters).fetchall()
-
-    def row(self, sql: str, *parameters: object) -> sqlite3.Row | None:
-        rows = self.execute(sql, parameters).fetchall()
-        return rows[0] if rows else None
-
-    def value(self, sql: str, *parameters: object) -> Any:
-        """Returns the first column of the first row, or None."""
-        rows = self.execute(sql, parameters).fetchall()
-        return rows[0][0] if rows else None
-
-    @contextlib.contextmanager
-    def snapshot(self) -> Iterator[None]:
-        """Makes several queries see one moment. The block must not await."""
-        self.execute("BEGIN")
-        try:
-            yield
-        finally:
-            self.rollback()
-
-
-class Transaction(Connection):
-    """The writing connection, as a change sees it."""
-
-    hooks: list[Callable[[], None]]
-
-    def after_commit(self, hook: Callable[[], None]) -> None:
-        self.hooks.append(hook)
 
 
 class Database:

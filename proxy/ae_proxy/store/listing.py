@@ -8,7 +8,7 @@ from ae_grpc.errors import InvalidArgumentError
 from ae_grpc.ordering import SortKey, parse_order
 from ae_grpc.states import ProgramState
 from ae_proxy.store import catalog
-from ae_proxy.store.database import Connection
+from ae_proxy.store.connection import Connection
 from ae_proxy.store.paging import Pager
 
 _MAX_FILTER_LENGTH = 1000

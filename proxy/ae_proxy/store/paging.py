@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 from ae_grpc.errors import InvalidArgumentError
-from ae_proxy.store.database import Connection
+from ae_proxy.store.connection import Connection
 
 _DEFAULT_SIZE = 100
 _MAX_SIZE = 1000

@@ -17,18 +17,19 @@ from ae_proxy.engine.context import Context
 from ae_proxy.engine.experiments import Experiment
 from ae_proxy.engine.model import edits, prompt
 from ae_proxy.engine.model.chat import Chat, EndpointError, Model, Reply
-from ae_proxy.runtime import Signals, Tasks
+from ae_proxy.signals import Signals
 from ae_proxy.store import catalog
-from ae_proxy.store.database import Database, Transaction
+from ae_proxy.store.connection import Transaction
+from ae_proxy.store.database import Database
+from ae_proxy.tasks import Tasks
 
 _log = logging.getLogger(__name__)
 
 _REPLIES_FOR_A_PARENT = 3  # The first, and corrections.
 _PARENTS = 10  # For one candidate, before the model is taken to be unable.
 _CALL_ATTEMPTS = 10
-_DEMAND_SECONDS = (
-    3  # A call is made only this soon after an acquire, which a waiting worker repeats.
-)
+# A call is made only this soon after an acquire, which a waiting worker repeats.
+_DEMAND_SECONDS = 3
 _OTHERS, _OTHERS_FROM, _FAILURES = 2, 8, 2
 _RECENT = 50  # Births to search for failures.
 

@@ -51,22 +51,24 @@ class Chat:
             request["seed"] = seed
         response, body = await self._post(request)
         said = body.decode(errors="replace")
-        excerpt = printable(
-            " ".join((said.replace(self._key, "[hidden]") if self._key else said).split())[:300]
-        )
         if response.status != HTTPStatus.OK:
             raise EndpointError(
-                f"{self._url} answered {response.status} for {model.name}: {excerpt}",
+                f"{self._url} answered {response.status} for {model.name}: {self._excerpt(said)}",
                 transient=response.status in _PASSING or response.status >= 500,
                 retry_after=retry_after_seconds(response.headers.get("Retry-After")),
             )
         try:
             return _reply(json.loads(said), messages)
         except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
+            excerpt = self._excerpt(said)
             raise EndpointError(f"{self._url} did not answer with a chat: {excerpt}") from None
 
     async def close(self) -> None:
         await self._session.close()
+
+    def _excerpt(self, said: str) -> str:
+        hidden = said.replace(self._key, "[hidden]") if self._key else said
+        return printable(" ".join(hidden.split())[:300])
 
     async def _post(self, request: object) -> tuple[aiohttp.ClientResponse, bytes]:
         try:

@@ -14,7 +14,7 @@ from ae_proxy.engine.tuning.nudging import Nudging
 from ae_proxy.engine.tuning.striding import Striding
 from ae_proxy.engine.tuning.template import Gene, Template
 from ae_proxy.engine.tuning.tuner import Parent, Tuner
-from ae_proxy.store.database import Connection, Transaction
+from ae_proxy.store.connection import Connection, Transaction
 
 # After this many duplicates in a row, the program is taken to have no variants left.
 _ATTEMPTS = 80
