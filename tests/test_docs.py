@@ -35,6 +35,13 @@ def test_a_python_snippet_runs(tmp_path, code):
     assert ended.stdout
 
 
+def test_getting_started_leads_to_an_applied_result(tmp_path, ae, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    lines = "".join(snippets(ROOT / "docs/start.md", "sh")).splitlines()
+    said = [ae(*line.split()[1:]) for line in lines if line.startswith("ae ")]
+    assert said[-1].endswith("to initial_program.py.\n")
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, _, anchor in (

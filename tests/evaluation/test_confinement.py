@@ -136,6 +136,24 @@ def test_the_environment_is_an_allow_list_in_the_warm_parent_too(task, monkeypat
     assert scores(task, code, sandbox=False, pass_env=["MY_KEY"]) == {"score": 8}
 
 
+def test_the_warm_parent_that_later_candidates_come_from_is_out_of_reach(task):
+    assert_denied(task, "open(f'/proc/{os.getppid()}/environ').read()")
+
+
+@pytest.mark.parametrize("victim", ["os.getppid()", "psutil.Process().parent().ppid()"])
+def test_an_evaluation_runs_again_if_what_supervises_it_is_killed(task, outside, victim):
+    kill = f"os.kill({victim}, 9); time.sleep(100)"
+    once = f"if os.path.exists('{outside}/file'): os.remove('{outside}/file'); {kill}"
+    imports = "import os, psutil, time\n"
+    assert scores(task, imports + once, sandbox=False) == {"score": 2}
+    assert "killed, twice" in failure_of(evaluate(task, imports + kill, sandbox=False))
+
+
+def test_a_candidate_that_stops_its_parent_still_ends_at_the_time_limit(task):
+    code = "import os, signal; os.kill(os.getppid(), signal.SIGSTOP)"
+    assert failure_of(evaluate(task, code, sandbox=False, timeout=0.5)).startswith("timeout")
+
+
 def test_a_candidate_holds_none_of_the_keepers_descriptors(task):
     assert scores(task, "import os; x = len(os.listdir('/dev/fd'))") == {"score": 4}
 

@@ -59,6 +59,20 @@ def test_others_results_are_listed_once_and_then_only_as_far_as_needed(start_pro
     assert (best(proxy.client, name), google.calls[LIST]) == (600, 4)
 
 
+@pytest.mark.parametrize("fault", [faults.unavailable, faults.forbidden])
+def test_a_first_listing_is_whole_although_a_page_that_was_read_ahead_fails(
+    start_proxy, google, fault
+):
+    name = launch(start_proxy().client, 300)
+    evaluate_elsewhere(google, name, range(220))
+    client = start_proxy().client
+    google.once(LIST, None, fault)
+    if fault is faults.forbidden:
+        with pytest.raises(errors.PermissionDeniedError):
+            best(client, name)
+    assert len({each.name for each in client.list_programs(name)}) == 221
+
+
 @pytest.mark.parametrize("offset", [-1, 3], ids=["seed not counted", "more than is listed"])
 def test_stats_that_count_otherwise_neither_hide_results_nor_cause_lists(
     start_proxy, google, offset
