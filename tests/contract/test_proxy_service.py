@@ -7,10 +7,9 @@ from ae_grpc import v1alpha as pb
 from ae_grpc.states import ExperimentState
 from tests.support import samples
 from tests.support.proxies import ENGINE
-from tests.support.samples import DELIVERED, SEED, fate, lease, record, score
+from tests.support.samples import DELIVERED, PENALTY, SEED, fate, lease, record, score
 
 Lease = pb.LeaseProgramsResponse
-PENALTY = -999999995904
 
 
 def test_a_worker_leases_renews_and_records_until_the_end(client):

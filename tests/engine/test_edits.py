@@ -10,9 +10,8 @@ from ae_grpc import v1alpha as pb
 from ae_grpc.task.blocks import find_blocks
 from ae_proxy.engine.model.edits import EditError, apply
 from tests.support.model import rewrite
-from tests.support.samples import SEED
+from tests.support.samples import END, SEED, START
 
-START, END = "# EVOLVE-BLOCK-START\n", "# EVOLVE-BLOCK-END\n"
 PARENT = pb.AlphaEvolveProgramContent(
     files=[
         {

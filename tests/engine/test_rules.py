@@ -9,9 +9,8 @@ from ae_grpc.errors import FailedPreconditionError, InvalidArgumentError, Resour
 from ae_proxy.rest.routes import HttpRequest, route_for
 from tests.support import samples
 from tests.support.proxies import ENGINE
-from tests.support.samples import SEED_TEXT, config, score, submission
+from tests.support.samples import END, SEED_TEXT, START, config, pareto, score, submission
 
-START, END = "# EVOLVE-BLOCK-START\n", "# EVOLVE-BLOCK-END\n"
 FLASH, HOUR = "gemini-3.8-flash", 3600
 
 
@@ -21,11 +20,6 @@ def refused(kind, message):
 
 def models(*entries):
     return {"generation_settings": {"models": entries}}
-
-
-def pareto(chance):
-    sampling = {"pareto_sampling_config": {"pareto_sampling_probability": chance}}
-    return {"evolution_settings": {"parent_sampling_config": sampling}}
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,7 @@ import pytest
 from ae_grpc import failure_of, make_evaluation, scores_of
 from ae_grpc import v1alpha as pb
 from ae_grpc.scores import PENALTIES
-from tests.engine.test_rules import END, START, pareto
-from tests.support.samples import SEED, config, score, x_of
+from tests.support.samples import END, SEED, START, config, pareto, score, x_of
 
 
 def seed_of(block, path="a.py", start=START, end=END):

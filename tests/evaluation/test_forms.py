@@ -10,8 +10,8 @@ from ae_grpc import LocalEvaluator, Task, failure_of, score_seed, scores_of
 from ae_grpc.errors import TaskError
 from ae_grpc.scores import insights_of
 from tests.support.evaluating import evaluate, program, scores, write
+from tests.support.manual import ROOT
 from tests.support.samples import SEED_TEXT
-from tests.test_docs import ROOT
 
 X = 'float(program["content"]["files"][0]["content"].split()[2])'
 BY_FILES = """

@@ -5,7 +5,7 @@ import os
 import subprocess
 
 from tests.support import proxies
-from tests.test_docs import ROOT, snippets
+from tests.support.manual import ROOT, snippets
 
 
 def test_grpcurl_runs_a_whole_experiment(tmp_path, cleanup):

@@ -13,7 +13,7 @@ from ae_grpc import Task, make_evaluation, scores_of
 from ae_grpc.states import ExperimentState
 from tests.support import proxies, samples
 from tests.support.loop import eventually
-from tests.test_docs import ROOT
+from tests.support.manual import ROOT
 
 EXAMPLES = ROOT / "examples"
 COMMANDS = {

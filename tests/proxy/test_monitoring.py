@@ -15,8 +15,8 @@ from ae_grpc.v1alpha.session_service_pb2_grpc import SessionServiceStub
 from ae_proxy.main import app
 from tests.support import faults, proxies
 from tests.support.loop import eventually
+from tests.support.manual import ROOT
 from tests.support.samples import launch, lease, record, score
-from tests.test_docs import ROOT
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ from tests.support import faults, samples
 from tests.support.loop import eventually
 from tests.support.samples import (
     DELIVERED,
+    PENALTY,
     PENDING,
     REJECTED,
     fate,
@@ -24,7 +25,6 @@ from tests.support.samples import (
 )
 
 SUBMIT = "SubmitProgramsEvaluations"
-PENALTY = -999999995904
 
 
 def reason_of(submission):

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support import samples
 from tests.support.evaluating import write
-from tests.test_docs import ROOT
+from tests.support.manual import ROOT
 
 # It reports its node's shipped file, and that it is confined there.
 BODY = """

@@ -7,9 +7,11 @@ from ae_grpc import make_evaluation
 from ae_grpc import v1alpha as pb
 from tests.support.loop import eventually
 
-SEED_TEXT = "# EVOLVE-BLOCK-START\nx = 1.5\n# EVOLVE-BLOCK-END\n"
+START, END = "# EVOLVE-BLOCK-START\n", "# EVOLVE-BLOCK-END\n"
+SEED_TEXT = f"{START}x = 1.5\n{END}"
 SEED = pb.AlphaEvolveProgramContent(files=[{"path": "initial_program.py", "content": SEED_TEXT}])
 
+PENALTY = -999999995904  # Which is -1e12 as a 32-bit float.
 PENDING = pb.Submission.STATE_PENDING
 DELIVERED = pb.Submission.STATE_DELIVERED
 REJECTED = pb.Submission.STATE_REJECTED
@@ -43,6 +45,11 @@ def config(max_programs=20, concurrency=4, **run_settings):
         program_language="python",
         run_settings={"max_programs": max_programs, "concurrency": concurrency, **run_settings},
     )
+
+
+def pareto(chance):
+    sampling = {"pareto_sampling_config": {"pareto_sampling_probability": chance}}
+    return {"evolution_settings": {"parent_sampling_config": sampling}}
 
 
 def score(value, insights=()):

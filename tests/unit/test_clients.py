@@ -30,7 +30,11 @@ def test_both_clients_have_a_method_for_every_rpc():
     assert reached == set(METHODS.values())
 
 
-@pytest.mark.parametrize("module", ["ae_grpc.evaluation.sandbox.forker", "ae_grpc.cli.app"])
-def test_what_must_fork_safely_or_start_quickly_does_not_import_grpc(module):
-    code = f"import sys, {module}; print('grpc' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+@pytest.mark.parametrize(
+    ("module", "unwanted"),
+    [("evaluation.sandbox.forker", {"grpc", "threading", "random"}), ("cli.app", {"grpc"})],
+)
+def test_what_must_fork_or_start_quickly_imports_little(module, unwanted):
+    code = f"import sys, ae_grpc.{module}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert unwanted.intersection(loaded) == set()

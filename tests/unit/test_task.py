@@ -11,9 +11,7 @@ from ae_grpc import v1alpha as pb
 from ae_grpc.errors import TaskError
 from ae_grpc.task.blocks import MarkerError, find_blocks
 from ae_grpc.task.rules import seed_problems
-from tests.support.samples import SEED_TEXT, write_task
-
-START, END = "# EVOLVE-BLOCK-START\n", "# EVOLVE-BLOCK-END\n"
+from tests.support.samples import END, SEED_TEXT, START, write_task
 
 
 def test_the_seed_is_the_files_with_markers(tmp_path):

@@ -17,10 +17,9 @@ from ae_proxy.outbox.submissions import SUBMISSIONS, submission_from
 from ae_proxy.proxy import Proxy
 from tests.support import loop, samples
 from tests.support.proxies import ENGINE, QUICK
-from tests.support.samples import DELIVERED, PENDING, REJECTED
+from tests.support.samples import DELIVERED, PENALTY, PENDING, REJECTED
 
 LEASE_SECONDS = 30
-PENALTY = -999999995904
 
 
 @dataclass
