@@ -42,7 +42,8 @@ class Error(Exception):
         self.remedy = remedy
 
     def __str__(self) -> str:
-        return f"{self.message} {self.remedy}".rstrip()
+        gap = "\n" if "\n" in self.message else " "
+        return f"{self.message}{gap}{self.remedy}".rstrip()
 
     def as_json(self) -> dict[str, str]:
         return {"message": self.message, "remedy": self.remedy}

@@ -18,8 +18,10 @@ class SortKey(NamedTuple):
     descending: bool
 
 
-def best_first(metric: str) -> str:
-    return '"{}" desc'.format(metric.replace('"', '""'))
+def spell_order(*keys: SortKey) -> str:
+    return ", ".join(
+        '"' + key.metric.replace('"', '""') + '"' + " desc" * key.descending for key in keys
+    )
 
 
 def parse_order(text: str) -> list[SortKey]:

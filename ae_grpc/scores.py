@@ -73,9 +73,13 @@ def failure_of(evaluation: pb.AlphaEvolveProgramEvaluation) -> str:
     return ""
 
 
+def minimized_in(scoring: pb.Scoring) -> set[str]:
+    return {metric.name for metric in scoring.metrics if metric.minimize}
+
+
 def negate_minimized(scores: Mapping[str, float], scoring: pb.Scoring) -> dict[str, float]:
     """Turns scores as measured into scores as upstream holds them, and back."""
-    minimized = {metric.name for metric in scoring.metrics if metric.minimize}
+    minimized = minimized_in(scoring)
     return {name: 0.0 - score if name in minimized else score for name, score in scores.items()}
 
 

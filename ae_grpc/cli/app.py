@@ -92,8 +92,9 @@ def version(context: typer.Context) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
-    if arguments[-1:] == ["--json"] and arguments[-2:-1] != ["--extra-evaluator-args"]:
-        arguments.insert(0, arguments.pop())  # It is a global option, but people put it last.
+    for n, word in enumerate(arguments):  # It is a global option, but people put it anywhere.
+        if word == "--json" and arguments[n - 1 : n] != ["--extra-evaluator-args"]:
+            arguments.insert(0, arguments.pop(n))
     if isinstance(sys.stdout, io.TextIOWrapper):  # Its locale may have no such characters.
         sys.stdout.reconfigure(errors="backslashreplace")
     # Most commands are over within the time that collecting, at imports and at exit, would take.

@@ -33,6 +33,9 @@ Experiment = Annotated[
 ExperimentOrNewest = Annotated[
     str, typer.Argument(help=f"{_HELP} Default: the newest.", autocompletion=_nicknames)
 ]
+ExperimentOrTasks = Annotated[
+    str, typer.Argument(help=f"{_HELP} Default: the task's newest.", autocompletion=_nicknames)
+]
 WithinExperiment = Annotated[
     str, typer.Option("--experiment", help="Look only in this one.", autocompletion=_nicknames)
 ]

@@ -14,7 +14,7 @@ from ae_grpc.cli.showing import show_state
 from ae_grpc.errors import Error
 from ae_grpc.evaluation.evaluator import evaluate_seed
 from ae_grpc.names import SessionName
-from ae_grpc.results.naming import find_experiment
+from ae_grpc.results.naming import find_experiment, task_key
 from ae_grpc.scores import make_evaluation
 from ae_grpc.task import rules
 from ae_grpc.task.reading import read_config, read_text, settings_in
@@ -103,7 +103,13 @@ async def start(
     ae.output.notice(f"The seed is {', '.join(file.path for file in seed.files)}.")
     if score is None or metric:
         await ae.client.launch_experiment(
-            None, seed, evaluation, experiment=name, main_metric=metric, minimize=minimize
+            None,
+            seed,
+            evaluation,
+            experiment=name,
+            main_metric=metric,
+            minimize=minimize,
+            task_key=task_key(ae.client, program_dir),
         )
     else:  # The evaluator's names for its metrics are not known, so the proxy must not fix them.
         if not (await ae.client.get_experiment(name)).initial_alpha_evolve_program:

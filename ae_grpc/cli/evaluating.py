@@ -68,11 +68,14 @@ class Evaluating:
             folder, evaluator=self.evaluator, arguments=self.extra_evaluator_args, **options
         )
 
+    def folder(self, given: Path | None) -> Path:
+        return given or folder_of(self.evaluator or "")
+
     def task_of(
         self, experiment: pb.AlphaEvolveExperiment, seed: pb.AlphaEvolveProgram, folder: Path | None
     ) -> Task:
         """Returns a local folder's task, with an experiment's own seed and config."""
-        task = self.load(folder or folder_of(self.evaluator or ""), seed=seed.content)
+        task = self.load(self.folder(folder), seed=seed.content)
         return replace(task, config=experiment.config)
 
     def locally(self, task: Task, workers: int | None = None) -> "ae_grpc.LocalEvaluator":

@@ -37,7 +37,7 @@ async def run(
     summary = await find_summary(ae.client, experiment)
     seed = await get_seed(ae.client, summary)
     task = evaluating.task_of(summary.experiment, seed, task_dir)
-    with serving.evaluator(task, evaluating) as evaluator:
+    with serving.evaluator(task, evaluating, ae.output.notice) as evaluator:
         await check_fit(task, summary.scoring, seed, evaluator, ae.output.notice)
         await serving.attend(ae, summary.experiment.name, task, evaluator)
 

@@ -18,7 +18,7 @@ from ae_grpc.results.diff import unified_diff
 from ae_grpc.results.documents import as_json
 from ae_grpc.results.exporting import write_files
 from ae_grpc.results.naming import find_program, find_summary, nickname
-from ae_grpc.results.ranking import get_seed, measured_scores, require_metrics
+from ae_grpc.results.ranking import get_seed, measured_scores, require_metrics, upstream_order
 from ae_grpc.states import ProgramState
 
 program = typer.Typer(no_args_is_help=True)
@@ -38,16 +38,17 @@ async def list_all(
 ) -> None:
     """List programs, newest first unless an order is given."""
     summary = await find_summary(ae.client, experiment, allow_stale=allow_stale)
+    keys = parse_order(order_by)
     programs = ae.client.list_programs(
         summary.experiment.name,
         state=state,
-        order_by=order_by,
+        order_by=upstream_order(keys, summary.scoring),
         omit_content=True,
         allow_stale=allow_stale,
         page_size=page_size,
     )
     found = [each async for each in programs]
-    require_metrics(summary.scoring, [key.metric for key in parse_order(order_by)], found)
+    require_metrics(summary.scoring, [key.metric for key in keys], found)
     show_programs(ae.output, found, summary)
 
 

@@ -91,7 +91,7 @@ async def _evolve(
         if not (yes or ae.project):
             ae.output.confirm("Launch?")
 
-    with serving.evaluator(task, evaluating) as evaluator:
+    with serving.evaluator(task, evaluating, ae.output.notice) as evaluator:
         model = ae.generating.generation if ae.generating else Generation()
         generator = model.model_url + model.model
         launcher = Launcher(ae.client, task, evaluator, ae.output.notice, confirm, generator)

@@ -18,7 +18,6 @@ from ae_grpc.results.exporting import write_files
 from ae_grpc.results.naming import find_program, find_summary, nickname
 from ae_grpc.results.ranking import get_seed, main_metric, measured_scores
 from ae_grpc.scores import failure_of, make_evaluation, scores_of
-from ae_grpc.task.evaluators import folder_of
 from ae_grpc.task.reading import read_text
 from ae_grpc.task.rules import MAX_CONCURRENCY
 from ae_grpc.task.seed import read_seed
@@ -59,7 +58,7 @@ async def evaluate(
             content.files.add(
                 path=f"initial_program{program_file.suffix}", content=read_text(program_file)
             )
-        folder = program_dir or folder_of(evaluating.evaluator or "")
+        folder = evaluating.folder(program_dir)
         task = evaluating.load(folder, seed=content if program_file else None)
         program = pb.AlphaEvolveProgram(name="seed", content=task.seed)
     with evaluating.locally(task, workers=1) as evaluator:

@@ -2,7 +2,8 @@
 
 import asyncio
 import math
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -19,6 +20,8 @@ from ae_grpc.evaluation.limits import cores
 from ae_grpc.results.naming import nickname
 from ae_grpc.task.folder import Task
 from ae_grpc.worker.attendance import Attendance, Goals
+from ae_grpc.worker.overdue import OverdueWatch
+from ae_grpc.worker.persistence import Notify
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,13 @@ class Serving:
         in_flight = max(1, task.config.run_settings.concurrency)
         return min(in_flight, self.workers or (in_flight if self.ray else cores()))
 
-    def evaluator(self, task: Task, evaluating: Evaluating) -> AbstractContextManager[Evaluator]:
+    @contextmanager
+    def evaluator(self, task: Task, evaluating: Evaluating, notify: Notify) -> Iterator[Evaluator]:
+        with self._open(task, evaluating) as evaluator:
+            limited = evaluating.timeout or task.settings.timeout
+            yield evaluator if limited else OverdueWatch(evaluator, notify)
+
+    def _open(self, task: Task, evaluating: Evaluating) -> AbstractContextManager[Evaluator]:
         if self.ray:
             return RayEvaluator(
                 task, evaluating.limits, address=self.ray, cpus=self.ray_cpus, gpus=self.ray_gpus

@@ -6,14 +6,14 @@ from typing import Annotated
 
 import typer
 
-from ae_grpc.cli.arguments import ExperimentOrNewest
+from ae_grpc.cli.arguments import ExperimentOrTasks
 from ae_grpc.cli.evaluating import Evaluating, TaskOption
 from ae_grpc.cli.invocation import Invocation, command
 from ae_grpc.cli.output import table
 from ae_grpc.errors import Error
 from ae_grpc.results import verifying
 from ae_grpc.results.applying import plan_change
-from ae_grpc.results.naming import find_experiment, find_program, nickname
+from ae_grpc.results.naming import find_program, find_run, nickname
 from ae_grpc.results.ranking import beats, best_programs, get_standing, why_failed
 
 
@@ -21,7 +21,7 @@ from ae_grpc.results.ranking import beats, best_programs, get_standing, why_fail
 async def verify(
     ae: Invocation,
     evaluating: Evaluating,
-    experiment: ExperimentOrNewest = "",
+    experiment: ExperimentOrTasks = "",
     task_dir: TaskOption = None,
     top: Annotated[int, typer.Option(help="How many leaders.", min=1, max=20)] = 3,
     rounds: Annotated[
@@ -29,7 +29,8 @@ async def verify(
     ] = 5,
 ) -> None:
     """Run the leaders again, interleaved with the seed, and say whether the gain is real."""
-    name = await find_experiment(ae.client, experiment)
+    name = await find_run(ae.client, experiment, evaluating.folder(task_dir))
+    ae.output.notice(f"Verifying {nickname(name)}.")
     standing = await get_standing(ae.client, name)
     ranked = await best_programs(ae.client, name, standing.metric, top)
     leaders = [each for each in ranked if beats(each, standing.seed, standing.metric)]
@@ -65,7 +66,7 @@ async def verify(
 @command
 async def apply(
     ae: Invocation,
-    experiment: ExperimentOrNewest = "",
+    experiment: ExperimentOrTasks = "",
     task_dir: Annotated[Path, typer.Option(help="The folder that the seed came from.")] = Path(),
     program: Annotated[str, typer.Option(help="Another program than the best.")] = "",
     patch: Annotated[
@@ -73,7 +74,7 @@ async def apply(
     ] = False,
 ) -> None:
     """Write the best program into your source, unless that has changed since the seed."""
-    name = await find_experiment(ae.client, experiment)
+    name = await find_run(ae.client, experiment, task_dir)
     standing = await get_standing(ae.client, name)
     chosen = standing.best
     if program:
@@ -81,7 +82,7 @@ async def apply(
         if standing.score_of(chosen) is None and chosen.name != standing.seed.name:
             raise Error(f"{nickname(chosen.name)} has no score. {why_failed(chosen)}".strip())
     elif chosen is standing.seed:
-        raise Error("No candidate has beaten the seed, so there is nothing to apply.")
+        raise Error(f"No candidate of {nickname(name)} has beaten the seed, so none is applied.")
     change = plan_change(task_dir, standing.seed.content, chosen.content)
     score = standing.score_of(chosen)
     document = {"program": chosen.name, "score": score, "files": change.paths}
@@ -89,7 +90,7 @@ async def apply(
         text = change.patch()
         return ae.output.verbatim(document | {"patch": text}, text)
     change.write()
-    what = f"{nickname(chosen.name)} ({standing.metric} {score})"
+    what = f"{nickname(chosen.name)} of {nickname(name)} ({standing.metric} {score})"
     said = f"Wrote {what} to {', '.join(change.paths)}." if change.paths else f"{what} is there."
     return ae.output.result(document, said)
 

@@ -8,12 +8,14 @@ from dataclasses import dataclass, replace
 from ae_grpc import v1alpha as pb
 from ae_grpc.errors import TaskError
 from ae_grpc.evaluation.evaluator import Evaluator, evaluate_seed
-from ae_grpc.evaluation.limits import Limits
+from ae_grpc.evaluation.limits import DEFAULT_TIMEOUT, Limits
 from ae_grpc.evaluation.local import LocalEvaluator
 from ae_grpc.scores import failure_of, scores_of
 from ae_grpc.task import rules
 from ae_grpc.task.blocks import MarkerError, find_blocks
 from ae_grpc.task.folder import Task
+from ae_grpc.task.languages import language_of
+from ae_grpc.task.settings import Settings
 
 # Google's advice, which it does not enforce.
 _ADVISED = {"files": 50, "lines": 5000, "tokens of context": 200_000, "metrics": 5}
@@ -44,6 +46,8 @@ async def findings_for(task: Task, limits: Limits) -> AsyncIterator[Finding]:
     blocks = {file.path: len(find_blocks(file.content)) for file in task.seed.files}
     listed = ", ".join(f"{path} ({count})" for path, count in blocks.items())
     yield Finding(Level.OK, f"The seed's files, with their evolve blocks: {listed}.")
+    for finding in _copies(task.seed):
+        yield finding
     # Without screening, since it is the evaluator that must notice the broken candidate.
     with LocalEvaluator(task, replace(limits, screen=False)) as evaluator:
         try:
@@ -56,10 +60,42 @@ async def findings_for(task: Task, limits: Limits) -> AsyncIterator[Finding]:
             return
         scores = ", ".join(f"{metric} = {score:.7g}" for metric, score in first.items())
         yield Finding(Level.OK, f"The seed scores {scores}, in {time.monotonic() - began:.2f} s.")
+        yield Finding(Level.OK, ranking_notice(first, task.settings))
         yield _noise(first, second)
         yield await _broken(task, evaluator, main, (first[main], second.get(main, first[main])))
+    if not (limits.timeout or task.settings.timeout):
+        yield Finding(
+            Level.WARNING,
+            f"A candidate that never ends will take {DEFAULT_TIMEOUT / 60:.0f} minutes. To allow "
+            "less, give --timeout, or set `timeout` in experiment.toml.",
+        )
     for finding in _advice(task, first):
         yield finding
+
+
+def ranking_notice(metrics: Collection[str], settings: Settings) -> str:
+    """Says what the search will go for, or raises if the settings name no metric of the seed's."""
+    main = rules.choose_metric(metrics, settings.metric, settings.minimize)
+    if main in settings.minimize:
+        said = f"Programs are ranked by {main}, and lower is better."
+    else:
+        said = f"Programs are ranked by {main}, and higher is better (or give --minimize)."
+    return said + " --metric picks another." * (len(metrics) > 1 and not settings.metric)
+
+
+def _copies(seed: pb.AlphaEvolveProgramContent) -> Iterator[Finding]:
+    """An earlier result that was saved in the folder has markers too."""
+    firsts: dict[str, str] = {}
+    for file in seed.files:
+        blocks = find_blocks(file.content)
+        around = file.content[: blocks[0].start] + file.content[blocks[-1].end :] if blocks else ""
+        telling = language_of(file.path).code_only(around).strip()
+        if telling and (first := firsts.setdefault(around, file.path)) != file.path:
+            yield Finding(
+                Level.WARNING,
+                f"{file.path} looks like a copy of {first}, and would evolve too. Unless it is "
+                "part of the program, move it out of the folder.",
+            )
 
 
 def _marker_errors(seed: pb.AlphaEvolveProgramContent) -> Iterator[str]:

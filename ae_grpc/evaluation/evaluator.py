@@ -1,10 +1,25 @@
 """What a worker needs of whatever scores its programs."""
 
+import re
+import sys
 from typing import Protocol, runtime_checkable
 
 from ae_grpc import v1alpha as pb
 from ae_grpc.errors import TaskError
 from ae_grpc.scores import failure_of, insights_of
+
+# For what first evaluators often meet, by a sign of it in the failure or the output.
+_HINTS = {
+    r"^(no|bad) result|positional argument|unrecognized arguments": (
+        'A script gets --program-dir D and --output-file F, and writes JSON such as {"score": 0.5} '
+        "to F. A function `evaluate(program_path)` returns such a dict."
+    ),
+    "No module named": f"Python evaluators run on {sys.executable}, so install libraries there.",
+    "(?i)permission denied": (
+        "If the sandbox is in the way, widen it with --allow-read, --allow-write or "
+        "--allow-network."
+    ),
+}
 
 
 @runtime_checkable
@@ -33,11 +48,7 @@ async def evaluate_seed(
     evaluation = await evaluator.evaluate(pb.AlphaEvolveProgram(name="seed", content=seed))
     if failure := failure_of(evaluation):
         said = "".join(f"\n{label}: {text}" for label, text in insights_of(evaluation))
-        remedy = "Fix the seed or the evaluator. Nothing has been created."
-        if "permission denied" in said.lower():
-            remedy += (
-                " If the sandbox is in the way, widen it with --allow-read, --allow-write or "
-                "--allow-network."
-            )
+        hints = [hint for sign, hint in _HINTS.items() if re.search(sign, failure + said)]
+        remedy = " ".join(["Fix the seed or the evaluator. Nothing has been created.", *hints])
         raise TaskError(f"The seed does not score ({failure}).{said}", remedy=remedy)
     return evaluation

@@ -66,7 +66,7 @@ def plan_change(
             raise Error(
                 f"{file} {'is missing' if raw is None else 'has changed since the seed'}.",
                 remedy="Give the task's folder with --task-dir. If it has changed, merge "
-                "`ae program diff --seed` by hand. Nothing has been written.",
+                "`ae program diff --seed PROGRAM` by hand. Nothing has been written.",
             )
         if raw is not None:
             change.before[path] = raw

@@ -1,9 +1,11 @@
 """Finding experiments and programs by the names that people use for them."""
 
+import contextlib
 import functools
 import hashlib
 import random
 from collections.abc import Iterable
+from pathlib import Path
 from typing import TypeVar
 
 from ae_grpc import v1alpha as pb
@@ -61,6 +63,24 @@ async def find_experiment(client: AsyncClient, wanted: str) -> ExperimentName:
             return found
     problem = f"There is no experiment {wanted!r}." if wanted else "There are no experiments."
     raise Error(problem, remedy="See `ae experiment list`.")
+
+
+def task_key(client: AsyncClient, folder: Path) -> str:
+    """Returns what ties a launch to the folder that it came from."""
+    return hashlib.sha256(ascii((str(folder.resolve()), client.engine)).encode()).hexdigest()
+
+
+async def find_run(client: AsyncClient, wanted: str, folder: Path) -> ExperimentName:
+    """Like `find_experiment`, but "" is the newest that was launched from this folder."""
+    if wanted:
+        return await find_experiment(client, wanted)
+    with contextlib.suppress(NotFoundError):
+        if name := (await client.find_launch(task_key(client, folder))).experiment:
+            return ExperimentName(name)
+    raise Error(
+        f"No run was launched from {folder.absolute()}.",
+        remedy="Give the task's folder with --task-dir, or name one from `ae experiment list`.",
+    )
 
 
 async def find_summary(

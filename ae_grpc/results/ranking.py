@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from ae_grpc import v1alpha as pb
 from ae_grpc.client.aio import AsyncClient
 from ae_grpc.errors import Error
-from ae_grpc.ordering import best_first
-from ae_grpc.scores import failure_of, float32, negate_minimized, scores_of
+from ae_grpc.ordering import SortKey, spell_order
+from ae_grpc.scores import failure_of, float32, minimized_in, negate_minimized, scores_of
 from ae_grpc.states import ProgramState
 
 
@@ -46,12 +46,18 @@ def measured_scores(program: pb.AlphaEvolveProgram, scoring: pb.Scoring) -> dict
     return {name: _shortest(score) for name, score in negate_minimized(scores, scoring).items()}
 
 
+def upstream_order(keys: Iterable[SortKey], scoring: pb.Scoring) -> str:
+    """Returns the `order_by` that sorts scores as measured in this way."""
+    minimized = minimized_in(scoring)
+    return spell_order(*(SortKey(name, down != (name in minimized)) for name, down in keys))
+
+
 async def best_programs(
     client: AsyncClient, experiment: str, metric: str, top: int, *, allow_stale: bool = False
 ) -> list[pb.AlphaEvolveProgram]:
     """Returns up to `top` programs, best first. Failures are never among them."""
     best: list[pb.AlphaEvolveProgram] = []
-    order = best_first(metric) if metric else ""
+    order = spell_order(SortKey(metric, descending=True)) if metric else ""
     ranked = client.list_programs(
         experiment, order_by=order, page_size=top, allow_stale=allow_stale
     )

@@ -4,7 +4,9 @@ import dataclasses
 from collections import Counter
 
 from ae_grpc import v1alpha as pb
-from ae_grpc.results.ranking import Standing, beats
+from ae_grpc.client.aio import AsyncClient
+from ae_grpc.results.history import every_program
+from ae_grpc.results.ranking import Standing, beats, why_failed
 from ae_grpc.scores import failure_of, follow_results, scores_of
 
 _SUSPICIOUS_TIES = 10
@@ -18,7 +20,7 @@ class Tally:
     """Starts from a standing, and takes the events after its cursor.
 
     Attributes:
-        causes: The failures seen in events, by cause.
+        causes: The failures, by cause.
         records: Each program that was the best so far.
     """
 
@@ -41,12 +43,23 @@ class Tally:
         causes = ", ".join(f"{count} {cause}" for cause, count in self.causes.most_common(3))
         return f" ({causes})" if causes else ""
 
+    async def recount_causes(self, client: AsyncClient, failed: int) -> None:
+        """Reads them anew if they are not that many, as when failures came before the cursor."""
+        if self.causes.total() != failed:
+            experiment = self.standing.summary.experiment
+            failures = [
+                why_failed(each)
+                async for each in every_program(client, experiment.name, allow_stale=True)
+                if each.name != experiment.initial_alpha_evolve_program
+            ]
+            self.causes = Counter(map(_cause, filter(None, failures)))
+
     def add(self, program: pb.AlphaEvolveProgram) -> str:
         """Counts a completed program, and returns a notice if the scores look wrong."""
         self.evaluated += 1
         if failure := failure_of(program.evaluation):
             self.failed += 1
-            self.causes[failure.partition(":")[0][:20]] += 1
+            self.causes[_cause(failure)] += 1
             return ""
         scoring = self.standing.summary.scoring
         if scoring.inferred:
@@ -62,3 +75,7 @@ class Tally:
                 "reading the candidate."
             )
         return ""
+
+
+def _cause(failure: str) -> str:
+    return failure.partition(":")[0][:20]

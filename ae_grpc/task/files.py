@@ -10,7 +10,8 @@ MAX_SOURCE_BYTES = 1 << 20
 
 _MAX_CREDENTIAL_BYTES = 16 << 10
 _PRIVATE_NAME = re.compile(
-    r"\..*|__pycache__|.*\.(?:env|pem|key|p12|pfx|jks|keystore|kdbx|tfstate)|id_(?:rsa|dsa|ecdsa|ed25519)"
+    r"\..*|__pycache__|openevolve_output"
+    r"|.*\.(?:env|pem|key|p12|pfx|jks|keystore|kdbx|tfstate)|id_(?:rsa|dsa|ecdsa|ed25519)"
     r"|(?:credentials|secrets?|token|kubeconfig)(?:\.(?:json|toml|ya?ml|ini|cfg|txt))?",
     re.IGNORECASE,
 )

@@ -1,6 +1,5 @@
 """Reading a task from its folder."""
 
-import hashlib
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -83,10 +82,12 @@ class Task:
         run.concurrency = concurrency or run.concurrency or default_concurrency
         return cls(root, entry, seed, config, chosen)
 
-    def digest(self) -> str:
-        """Returns text that changes when the seed, the evaluator or the config does."""
+    def essence(self) -> dict[str, object]:
+        """Returns, by name, values whose `repr` changes when that part of the task does."""
         entry = self.evaluator
-        parts = [each.SerializeToString(deterministic=True) for each in (self.seed, self.config)]
-        parts += [(self.folder / each).read_bytes() for each in entry.files]
-        call = entry.command, entry.arguments, entry.module, entry.function
-        return hashlib.sha256(repr([parts, call]).encode()).hexdigest()
+        sources = [(self.folder / each).read_bytes() for each in entry.files]
+        return {
+            "seed": self.seed.SerializeToString(deterministic=True),
+            "evaluator": (sources, entry.command, entry.arguments, entry.module, entry.function),
+            "config": self.config.SerializeToString(deterministic=True),
+        }

@@ -43,8 +43,10 @@ class Attendance:
     async def begin(
         cls, client: AsyncClient, experiment: str, goals: Goals, notify: Notify
     ) -> Self:
-        standing = await Persistence(notify)(lambda: get_standing(client, experiment))
-        return cls(client, Tally(standing), goals, notify)
+        persist = Persistence(notify)
+        tally = Tally(await persist(lambda: get_standing(client, experiment)))
+        await persist(lambda: tally.recount_causes(client, tally.failed))
+        return cls(client, tally, goals, notify)
 
     async def serve(
         self,
@@ -122,5 +124,6 @@ class Attendance:
         while True:
             standing = await get_standing(self._client, self._experiment)
             if not standing.summary.pending_count or time.monotonic() > deadline:
+                await self.tally.recount_causes(self._client, standing.summary.failed_count)
                 return standing
             await asyncio.sleep(0.1)

@@ -6,7 +6,7 @@ from ae_grpc import v1alpha as pb
 from ae_grpc.errors import TaskError
 from ae_grpc.evaluation.evaluator import Evaluator, evaluate_seed
 from ae_grpc.results.ranking import main_metric, measured_scores
-from ae_grpc.scores import scores_of
+from ae_grpc.scores import minimized_in, scores_of
 from ae_grpc.task.folder import Task
 from ae_grpc.worker.persistence import Notify
 
@@ -25,7 +25,7 @@ async def check_fit(
             f"The experiment is ranked by {metric}, but this evaluator gives {', '.join(scores)}.",
             remedy="Use the evaluator that it was launched with.",
         )
-    if opposed := set(task.settings.minimize) - {m.name for m in scoring.metrics if m.minimize}:
+    if opposed := set(task.settings.minimize) - minimized_in(scoring):
         raise TaskError(
             f"The task minimises {min(opposed)}, but the experiment would maximise it.",
             remedy="Start another with `ae run`, or with `ae experiment start` and no --score.",

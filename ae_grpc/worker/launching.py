@@ -10,9 +10,10 @@ from ae_grpc import v1alpha as pb
 from ae_grpc.client.aio import AsyncClient
 from ae_grpc.client.connecting import engine_for
 from ae_grpc.errors import Error, NotFoundError, TaskError
+from ae_grpc.evaluation.check import ranking_notice
 from ae_grpc.evaluation.evaluator import Evaluator, evaluate_seed
 from ae_grpc.names import EngineName
-from ae_grpc.results.naming import nickname
+from ae_grpc.results.naming import nickname, task_key
 from ae_grpc.scores import scores_of
 from ae_grpc.states import ENDED, ExperimentState
 from ae_grpc.task import rules
@@ -64,10 +65,13 @@ class Launcher:
                 self.notify(f"Joined the unfinished run {nickname(last.experiment)}.")
                 return last.experiment
             if begun or last.state == pb.Launch.STATE_LAUNCHING:
+                changed = (w for w, each in self._versions.items() if each not in last.task_version)
                 raise Error(
-                    "This task has an unfinished run, but its seed, evaluator, model or settings "
-                    "have changed since.",
-                    remedy="Add --new to start another run, or --join to go on with that one.",
+                    f"This task has an unfinished run, with another {' and '.join(changed)}."
+                    if last.task_version
+                    else "This task has an unfinished run, from `ae experiment start`.",
+                    remedy="Add --new to start another run, or --join to go on with that one, "
+                    "which keeps its own seed, problem and budget.",
                 )
         return await self._launch(persist, last, local=local)
 
@@ -83,9 +87,7 @@ class Launcher:
                 raise TaskError(problem)
             self.notify(f"Google may refuse this: {problem}")
         seed_evaluation = await evaluate_seed(task.seed, self.evaluator)
-        rules.choose_metric(
-            scores_of(seed_evaluation), task.settings.metric, task.settings.minimize
-        )
+        self.notify(ranking_notice(scores_of(seed_evaluation), task.settings))
         if not local:
             self.confirm()
         launch = await persist(
@@ -123,15 +125,19 @@ class Launcher:
 
     @property
     def _key(self) -> str:
-        return _digest(str(self.task.folder), self.client.engine)
+        return task_key(self.client, self.task.folder)
 
     @cached_property
-    def _version(self) -> str:
+    def _versions(self) -> dict[str, str]:
+        """A digest of each thing that must stay the same within a run."""
         settings = self.task.settings
-        return _digest(
-            self.task.digest(), self.generator, settings.metric, *sorted(settings.minimize)
-        )
+        parts = {"model": self.generator, "ranking": (settings.metric, sorted(settings.minimize))}
+        return {what: _digest(each)[:16] for what, each in (self.task.essence() | parts).items()}
+
+    @property
+    def _version(self) -> str:
+        return " ".join(self._versions.values())
 
 
-def _digest(*parts: str) -> str:
+def _digest(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()

@@ -7,6 +7,7 @@ import pytest
 from ae_grpc import v1alpha as pb
 from ae_grpc.errors import Error
 from ae_grpc.results.applying import plan_change
+from tests.support import samples
 from tests.support.evaluating import write
 from tests.support.samples import SEED, SEED_TEXT
 
@@ -52,3 +53,12 @@ def test_a_winner_cannot_write_where_it_likes(task, tmp_path, path):
     winner = pb.AlphaEvolveProgramContent(files=[*SEED.files, {"path": path, "content": "x"}])
     with pytest.raises(Error):
         plan_change(task, SEED, winner)
+
+
+def test_apply_and_verify_take_the_folders_own_run_and_no_newer_one(ae, task, tmp_path):
+    own = ae.json("run", task, "--max-programs", 30)
+    other = samples.write_task(tmp_path / "other", "result = {'score': -x}")
+    ae("results", "apply", "--task-dir", other, status=1)
+    ae("run", other, "--max-programs", 30)
+    assert ae.json("results", "verify", "--task-dir", task)["winner"] == own["best_program"]
+    assert ae.json("results", "apply", "--task-dir", task)["program"] == own["best_program"]

@@ -21,3 +21,11 @@ def test_a_token_limit_stops_the_work(ae, task, model):
     run = ae.json("run", task, *options)
     assert (run["state"], run["stopped_at"][-6:]) == ("RUNNING", "tokens")
     assert run["tokens"] == 110 * len(model.requests) >= 500
+
+
+def test_failures_from_before_a_rejoin_are_counted_by_cause(ae, task):
+    samples.write_task(task, "assert x == 1.5")
+    ae("run", task, "--max-programs", 6, "--max-iterations", 2)
+    ae("run", task, "--max-programs", 7, status=1)
+    assert "with another config." in ae.stderr
+    assert ae.json("run", task, "--max-programs", 6)["failures"] == {"crash": 5}

@@ -75,6 +75,9 @@ def test_a_minimised_metric_is_ranked_and_shown_as_measured(ae, task):
     report = ae.json("run", task, "--max-programs", 25, "--metric", "b", "--minimize", "b")
     assert report["metric"] == "b"
     assert report["best_score"] < report["seed_score"] == 1.5
+    assert "ranked by b, and lower is better" in ae.stderr
+    listed = json.loads(ae("program", "list", "--json", "--order-by", "b"))
+    assert listed[0]["name"] == report["best_program"]
 
 
 def test_a_broken_evaluator_stops_the_run_before_anything_is_created(

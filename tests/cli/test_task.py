@@ -36,6 +36,8 @@ def test_check_names_the_file_and_line_of_each_marker_error(ae, task):
     [
         ("def evaluate(p): return {'s': 1}", [], 1, "may not be reading the candidate"),
         ("import absent\ndef evaluate(p): pass", [], 1, "No module named 'absent'"),
+        ("print({'score': 1})", [], 1, "--output-file F, and writes JSON"),
+        ("def evaluate(p): return {'s': 1}", [], 1, "never ends will take 30 minutes"),
         ("def evaluate(p): return {'s': 1}", ["--metric", "t"], 1, "no metric 't'"),
         ("def evaluate(p): return {'s': 0 + ('x =' in open(p).read())}", [], 0, "not marked"),
         (
@@ -52,10 +54,17 @@ def test_check_names_the_file_and_line_of_each_marker_error(ae, task):
             "warning: A second run moved s from",
         ),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_check_finds_a_weak_evaluator(ae, task, source, options, status, expected):
     assert expected in findings(ae, write(task, {"evaluator.py": source}), *options, status=status)
+
+
+def test_check_notices_a_saved_copy_of_the_seed(ae, task):
+    text = samples.SEED_TEXT + "y = x\n"
+    copies = dict.fromkeys(["best.py", "openevolve_output/best.py"], text.replace("1.5", "2"))
+    said = findings(ae, write(task, {"initial_program.py": text} | copies))
+    assert ("best.py looks like a copy of initial" in said, "openevolve" in said) == (True, False)
 
 
 def test_check_gives_the_advice_on_size(ae, task):

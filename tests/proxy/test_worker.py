@@ -5,7 +5,10 @@ import asyncio
 import pytest
 
 from ae_grpc import AsyncClient, Error, Task, Worker, errors, failure_of
+from ae_grpc import v1alpha as pb
+from ae_grpc.results.naming import nickname
 from ae_grpc.worker.launching import Launcher
+from ae_grpc.worker.overdue import OverdueWatch
 from tests.support import faults
 from tests.support.loop import eventually
 from tests.support.proxies import ENGINE
@@ -101,3 +104,17 @@ def test_only_a_quick_worker_leases_ahead(proxy, seconds, holds_ahead):
     name = launch(proxy.client, max_programs=30 if holds_ahead else 6, concurrency=30)
     serve(proxy, name, evaluate, workers=1)
     assert (max(held) > 2) == holds_ahead  # The one before may still be being recorded.
+
+
+def test_a_candidate_that_takes_far_longer_than_the_seed_is_named():
+    async def evaluate(program):
+        await (told.wait() if program.name == "slow" else asyncio.sleep(0))
+
+    async def run():
+        watch = OverdueWatch(Evaluating(evaluate), lambda m: (said.append(m), told.set()), 0.2)
+        for name in ("seed", "quick", "slow"):
+            await watch.evaluate(pb.AlphaEvolveProgram(name=name))
+
+    told, said = asyncio.Event(), []
+    asyncio.run(run())
+    assert [each.split()[0] for each in said] == [nickname("slow")]

@@ -40,7 +40,7 @@ def test_files_as_people_save_them_give_the_same_task(tmp_path):
         (messy / name).write_text(text, encoding="utf-8-sig", newline="\r\n")
     (messy / "problem_description.md").rename(messy / "Problem_Description.MD")
     (messy / "evaluator.py").rename(messy / "Evaluator.py")
-    assert Task.load(messy).digest() == Task.load(clean).digest()
+    assert Task.load(messy).essence() == Task.load(clean).essence()
 
 
 @pytest.mark.parametrize(
