@@ -1,6 +1,7 @@
 """The asyncio client."""
 
 import asyncio
+import itertools
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Iterable
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
@@ -34,22 +35,23 @@ def _paged(
 ) -> Callable[Concatenate["AsyncClient", P], AsyncIterator[T]]:
     async def method(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> AsyncIterator[T]:
         call = describe(*args, **kwargs)
-        page = await self._send(call)
-        for item in call.result(page):
-            yield item
-        # Whoever reads past the first page will likely read on, so the next is fetched meanwhile.
-        following = asyncio.create_task(self._send(call)) if turn_page(call, page) else None
+        ahead: asyncio.Task[Any] | None = None
         try:
-            while following:
-                page, following = await following, None
-                if turn_page(call, page):
-                    following = asyncio.create_task(self._send(call))
+            for pages_read in itertools.count():
+                if ahead:
+                    await asyncio.wait([ahead])  # Closing the client cancels it, and not us.
+                page = await (ahead if ahead and not ahead.cancelled() else self._send(call))
+                # Whoever reads past the first page will likely read on, so the next is fetched now.
+                if (more := turn_page(call, page)) and pages_read:
+                    ahead = asyncio.create_task(self._send(call))
                     await asyncio.sleep(_MOMENT_SECONDS)
                 for item in call.result(page):
                     yield item
+                if not more:
+                    return
         finally:
-            if following:
-                following.cancel()
+            if ahead:
+                ahead.cancel()
 
     return named_after(describe, method)
 

@@ -51,7 +51,7 @@ async def write_report(
     name, metric = summary.experiment.name, main_metric(summary.scoring)
     leaders = await best_programs(client, name, metric, _WITH_SOURCE, allow_stale=allow_stale)
     whole = {summary.experiment.initial_alpha_evolve_program, *(each.name for each in leaders)}
-    with tempfile.TemporaryFile(dir=target.parent) as file:
+    with tempfile.TemporaryFile() as file:
         shelf, places, points = _Shelf(file), [], []
         async for each in every_program(client, name, sources=True, allow_stale=allow_stale):
             shelf.put(each)

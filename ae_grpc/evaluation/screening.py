@@ -42,14 +42,15 @@ def objection(candidate: pb.AlphaEvolveProgramContent, seed: pb.AlphaEvolveProgr
 @functools.lru_cache(maxsize=64)
 def _uses(source: str) -> Counter[str] | str:
     """Counts the names in question, or says why the source does not parse."""
-    # Python reads names in their NFKC form.
-    suspect = _ANY_OF_THEM.search(unicodedata.normalize("NFKC", source)) or "coding" in source[:500]
+    # Python reads names in their NFKC form, and the first two lines can name another encoding.
+    suspect = _ANY_OF_THEM.search(unicodedata.normalize("NFKC", source)) or (
+        "coding" in "".join(source.split("\n", 2)[:2])
+    )
     try:
         with warnings.catch_warnings(action="ignore"):
-            if not suspect:  # This parses too, in half the time that a tree of objects takes.
-                symtable.symtable(source.removeprefix("\ufeff"), "<unknown>", "exec")
-                return Counter()
-            tree = ast.parse(source.encode())
+            # This finds syntax errors in half the time that a tree of objects takes to build.
+            symtable.symtable(source.removeprefix("\ufeff"), "<unknown>", "exec")
+            tree = ast.parse(source.encode() if suspect else "")
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         return str(error).replace("<unknown>, ", "") or "it is nested too deeply"
     uses: Counter[str] = Counter()

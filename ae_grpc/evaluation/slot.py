@@ -39,6 +39,7 @@ class Slot:
                 env=own | plan.environment,
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
+                stderr=None if sys.__stderr__ else subprocess.DEVNULL,  # Its number must be taken.
                 start_new_session=True,
             )
 

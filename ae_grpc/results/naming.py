@@ -78,7 +78,7 @@ async def find_run(client: AsyncClient, wanted: str, folder: Path) -> Experiment
         if name := (await client.find_launch(task_key(client, folder))).experiment:
             return ExperimentName(name)
     raise Error(
-        f"No run was launched from {folder.absolute()}.",
+        f"No run was launched from the folder {str(folder)!r}.",
         remedy="Give the task's folder with --task-dir, or name one from `ae experiment list`.",
     )
 
@@ -110,7 +110,7 @@ async def find_program(client: AsyncClient, wanted: str, experiment: str = "") -
 
 
 async def _program_in(client: AsyncClient, experiment: str, wanted: str) -> str | None:
-    if wanted.isdecimal():  # This spares a look at every program.
+    if wanted.isascii() and wanted.isdecimal():  # This spares a look at every program.
         name = ProgramName.under(experiment, wanted)
         return (await client.get_program(name, allow_stale=True)).name
     programs = every_program(client, experiment, allow_stale=True)

@@ -1,5 +1,6 @@
 """Each rule of the sandbox, tried on files and listeners that the test makes."""
 
+import asyncio
 import os
 import signal
 import socket
@@ -9,9 +10,9 @@ import sys
 import psutil
 import pytest
 
-from ae_grpc import failure_of
+from ae_grpc import LocalEvaluator, Task, failure_of, scores_of
 from ae_grpc.scores import insights_of
-from tests.support.evaluating import evaluate, scores, write
+from tests.support.evaluating import evaluate, program, scores, write
 from tests.support.loop import eventually
 from tests.support.processes import is_alive
 
@@ -138,6 +139,13 @@ def test_the_environment_is_an_allow_list_in_the_warm_parent_too(task, monkeypat
 
 def test_the_warm_parent_that_later_candidates_come_from_is_out_of_reach(task):
     assert_denied(task, "open(f'/proc/{os.getppid()}/environ').read()")
+
+
+def test_a_candidate_cannot_slow_the_next_by_way_of_their_parent(task):
+    with LocalEvaluator(Task.load(task)) as local:
+        for code in ("os.setpriority(0, os.getppid(), 19)", "x = os.nice(0)"):
+            evaluation = asyncio.run(local.evaluate(program(IMPORTS + code)))
+    assert scores_of(evaluation) == {"score": os.nice(0)}
 
 
 @pytest.mark.parametrize("victim", ["os.getppid()", "psutil.Process().parent().ppid()"])

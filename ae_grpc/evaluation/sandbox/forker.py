@@ -9,7 +9,6 @@ import os
 import resource
 import signal
 import socket
-from typing import NoReturn
 
 from ae_grpc.evaluation.sandbox import channel, linux
 from ae_grpc.evaluation.sandbox.child import Child
@@ -17,7 +16,7 @@ from ae_grpc.evaluation.sandbox.plan import Plan
 from ae_grpc.evaluation.sandbox.preload import preload
 
 
-def serve(keeper: socket.socket) -> NoReturn:
+def serve(keeper: socket.socket) -> None:
     """Answers each job with the child's status and whether it has left processes behind.
 
     If it has, it answers again when the last of them has ended.
@@ -33,7 +32,11 @@ def serve(keeper: socket.socket) -> NoReturn:
     gc.freeze()  # A collection in the child would copy every page.
     while True:
         (paths, document), (output,) = channel.receive(keeper)
-        if not (pid := os.fork()):
+        try:
+            pid = os.fork()
+        except OSError as error:
+            return channel.send(keeper, error)
+        if not pid:
             child.main(paths, document, output)
         os.close(output)
         status = _wait_for(pid)
@@ -74,8 +77,12 @@ def _has_children(options: int) -> bool:
     return True
 
 
-if __name__ == "__main__":
+def main() -> None:
     linux.die_with_parent()
     linux.adopt_orphans()
     with contextlib.suppress(ConnectionError):
         serve(socket.socket(fileno=os.dup(0)))
+
+
+if __name__ == "__main__":
+    main()

@@ -47,11 +47,13 @@ def serve(root: Path, worker: socket.socket) -> Fault | Lost:
 def main() -> None:
     root, worker = Path(sys.argv[1]), socket.socket(fileno=os.dup(0))
     linux.adopt_orphans()
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         channel.send(worker, serve(root, worker))
     except ConnectionError:
         pass  # The worker has gone, or has no more use for this process.
     finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
         kill_all()
         remove(root)
     os._exit(0)  # The worker is waiting.

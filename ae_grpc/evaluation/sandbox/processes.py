@@ -28,6 +28,17 @@ def kill_all() -> None:
                 kill_below(psutil.Process())
 
 
+def scheduling_of(pid: int) -> object:
+    """Returns what one of a user's processes may change of another's, and that a fork inherits."""
+    if sys.platform != "linux":
+        return None
+    return (
+        os.getpriority(os.PRIO_PROCESS, pid),
+        os.sched_getaffinity(pid),
+        os.sched_getscheduler(pid),
+    )
+
+
 def excess(ancestor: psutil.Process, memory_mb: int) -> str:
     """Returns the limit that its descendants have passed, as the reason of a failure, or ""."""
     processes, limit = ancestor.children(recursive=True), memory_mb << 20

@@ -17,6 +17,7 @@ from ae_grpc.evaluation.sandbox.confinement import Confinement
 from ae_grpc.evaluation.sandbox.plan import Job, Places, Plan
 
 _TAIL_BYTES = 4096
+_SECONDS_BETWEEN_KILLS = 0.001
 # Memory is looked at this often, or less often if looking would take a noticeable share of a core.
 _SHORTEST_INTERVAL = 0.05
 _LOOKING_SHARE = 0.02
@@ -42,6 +43,7 @@ class Supervisor:
         with self._talking():
             channel.send(self._socket, (plan, places, walls))
             _, listeners = channel.receive(self._socket)
+        self._scheduling = processes.scheduling_of(self._forker.pid)
         # Each handler says whether more can come.
         self._sources: dict[int, Callable[[], bool]] = {0: _worker_left}
         if confinement:
@@ -49,6 +51,10 @@ class Supervisor:
 
     def run(self, job: Job) -> tuple[int, str, bytes]:
         """Returns the status, the limit that ended it if any, and the end of its output."""
+        if processes.scheduling_of(self._forker.pid) != self._scheduling:
+            # No sandbox rule covers this, and every later candidate would inherit it.
+            self._forker.kill()
+            raise ForkerLostError(self._forker.wait())
         output, theirs = os.pipe()
         with self._talking():
             channel.send(self._socket, (list(job.files), job.document), theirs)
@@ -58,7 +64,7 @@ class Supervisor:
         while lingering:
             processes.kill_below(psutil.Process(self._forker.pid))
             os.kill(self._forker.pid, signal.SIGCONT)  # An unconfined candidate can stop it.
-            if select.select([self._socket], [], [], 0)[0]:
+            if select.select([self._socket], [], [], _SECONDS_BETWEEN_KILLS)[0]:
                 status, lingering = self._ending()
         os.set_blocking(output, False)
         with open(output, "rb", buffering=0) as pipe:
@@ -91,8 +97,10 @@ class Supervisor:
 
     def _ending(self) -> tuple[int, bool]:
         with self._talking():
-            (status, lingering), _ = channel.receive(self._socket)
-        return status, lingering
+            ending: tuple[int, bool] | OSError = channel.receive(self._socket)[0]
+        if isinstance(ending, OSError):
+            raise ending
+        return ending
 
     @contextlib.contextmanager
     def _talking(self) -> Iterator[None]:

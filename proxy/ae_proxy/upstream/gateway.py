@@ -106,7 +106,7 @@ class Gateway:
             if len(fetches) < _PAGES_IN_HAND:
                 fetch(token)
 
-        token = ""
+        token = request.page_token
         try:
             while True:
                 page = await fetch(token)
