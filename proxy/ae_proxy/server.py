@@ -1,34 +1,23 @@
 """A running proxy: its state folder, upstream and gRPC server, opened and closed in order."""
 
 import contextlib
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import filelock
 import grpc
-from google.longrunning.operations_pb2_grpc import add_OperationsServicer_to_server
-from grpc_health.v1 import health, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
 
 from ae_grpc.errors import Error
 from ae_grpc.generation import Generation
-from ae_grpc.rpcs import MAX_MESSAGE_BYTES, SERVICES
+from ae_grpc.rpcs import MAX_MESSAGE_BYTES
 from ae_grpc.state_folder import StateFolder, write_private
-from ae_grpc.v1alpha.alpha_evolve_service_pb2_grpc import add_AlphaEvolveServiceServicer_to_server
-from ae_grpc.v1alpha.engine_service_pb2_grpc import add_EngineServiceServicer_to_server
-from ae_grpc.v1alpha.proxy_service_pb2_grpc import add_ProxyServiceServicer_to_server
-from ae_grpc.v1alpha.session_service_pb2_grpc import add_SessionServiceServicer_to_server
 from ae_proxy.lifetime import Lifetime
 from ae_proxy.listening import Transport, token_for
 from ae_proxy.monitoring.health import Health
 from ae_proxy.proxy import Proxy
-from ae_proxy.services.alpha_evolve import AlphaEvolveService
 from ae_proxy.services.gate import Gate
-from ae_proxy.services.operations import OperationsService
-from ae_proxy.services.proxy_service import ProxyService
-from ae_proxy.services.sessions import EngineService, SessionService
+from ae_proxy.services.registry import add_services
 from ae_proxy.settings import Settings
 from ae_proxy.upstream import Upstream
 
@@ -91,7 +80,7 @@ async def serve(options: Options, upstream: Upstream | None = None) -> AsyncIter
         status = Health(runtime.db)
         gate = Gate(token, proxy.projects, lifetime, runtime.metrics)
         server = grpc.aio.server(interceptors=[gate], options=_GRPC_OPTIONS)
-        servicers = _add_services(server, proxy, lifetime, status)
+        servicers = add_services(server, proxy, lifetime, status)
         address, http = options.transport.bind(server, options.listen), ""
         await server.start()
         try:
@@ -144,21 +133,3 @@ def _open_upstream(options: Options) -> Upstream:
 
     url = None if options.upstream == "google" else options.upstream
     return GoogleUpstream(url, Authorizer(), options.upstream_timeout)
-
-
-def _add_services(
-    server: grpc.aio.Server, proxy: Proxy, lifetime: Lifetime, status: Health
-) -> list[object]:
-    servicers: dict[Callable[[Any, Any], None], object] = {
-        add_AlphaEvolveServiceServicer_to_server: AlphaEvolveService(proxy),
-        add_SessionServiceServicer_to_server: SessionService(proxy),
-        add_EngineServiceServicer_to_server: EngineService(proxy),
-        add_ProxyServiceServicer_to_server: ProxyService(proxy, lifetime),
-        add_OperationsServicer_to_server: OperationsService(proxy),
-    }
-    for add, servicer in servicers.items():
-        add(servicer, server)
-    health_pb2_grpc.add_HealthServicer_to_server(status.servicer, server)
-    names = [*(each.full_name for each in SERVICES), health.SERVICE_NAME, reflection.SERVICE_NAME]
-    reflection.enable_server_reflection(names, server)
-    return list(servicers.values())

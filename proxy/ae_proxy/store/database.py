@@ -20,6 +20,7 @@ T = TypeVar("T")
 _log = logging.getLogger(__name__)
 _LONGEST_GATHERING = 0.02
 _IDLE_TURN = 0.00005  # Seconds. A turn of the event loop with any work in it takes longer.
+_QUIET_TURNS = 8  # gRPC takes several short ones to accept a call that has arrived.
 _DISK_ERRORS = {
     sqlite3.SQLITE_FULL,
     sqlite3.SQLITE_IOERR,
@@ -134,7 +135,7 @@ class Database:
     async def _let_others_join(self) -> None:
         """A commit costs more than ten changes, so it waits for as long as the loop is busy."""
         deadline, quiet = time.perf_counter() + _LONGEST_GATHERING, 0
-        while quiet < 2 and (began := time.perf_counter()) < deadline:
+        while quiet < _QUIET_TURNS and (began := time.perf_counter()) < deadline:
             await asyncio.sleep(0)
             quiet = quiet + 1 if time.perf_counter() - began < _IDLE_TURN else 0
 
