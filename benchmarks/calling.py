@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import operator
 import random
 import statistics
 import time
@@ -16,7 +17,8 @@ from ae_grpc.testing import throwaway_proxy
 from benchmarks import echo
 from benchmarks.bench import SEED, listening, report
 
-_SECONDS, _ROUNDS = 2, 7
+_SECONDS, _ROUNDS = 1.5, 15
+_MEASURED = "Cached GetAlphaEvolveProgram, 32 in flight", "Lease, record and deliver, 200 workers"
 _GET = "/ae_grpc.v1alpha.AlphaEvolveService/GetAlphaEvolveProgram"
 
 
@@ -28,8 +30,9 @@ def calls(_: Path | None) -> None:
 async def _compare(endpoint: Endpoint, port: int) -> None:
     async with (
         AsyncClient(endpoint) as client,
-        endpoint.open_async() as ours,
-        Endpoint(f"127.0.0.1:{port}").open_async() as bare,
+        # Plain channels to both, since our client's retry policy would apply to only one.
+        grpc.aio.insecure_channel(endpoint.address) as ours,
+        grpc.aio.insecure_channel(f"127.0.0.1:{port}") as bare,
     ):
         experiments = [await _launch(client) for _ in range(30)]
         get: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = ours.unary_unary(_GET)
@@ -59,9 +62,11 @@ async def _compare(endpoint: Endpoint, port: int) -> None:
             )
             for _ in range(_ROUNDS)
         ]
-    echoes, gets, cycles = map(statistics.median, zip(*rounds, strict=True))
-    report("Cached GetAlphaEvolveProgram, 32 in flight", gets, "a second", {"echo": echoes})
-    report("Lease, record and deliver, 200 workers", cycles, "a second", {"echo": echoes})
+    echoes, *others = zip(*rounds, strict=True)
+    for what, rates in zip(_MEASURED, others, strict=True):
+        report(what, statistics.median(rates), "a second", {"echo": statistics.median(echoes)})
+        low, median, high = statistics.quantiles(map(operator.truediv, rates, echoes))
+        print(f"      within a round: {median:.1%}, with quartiles of {low:.1%} and {high:.1%}")
 
 
 async def _launch(client: AsyncClient) -> str:
