@@ -1,6 +1,7 @@
 """Deciding which results go upstream now: one at a time for each experiment, side by side."""
 
 import asyncio
+import contextlib
 import functools
 from collections import Counter
 from typing import Any
@@ -57,13 +58,19 @@ class Courier:
     async def _send(self, submission: int, experiment: int) -> None:
         # If the attempt cannot even note its failure, as on a full disk, it must not spin.
         hold = self._runtime.settings.backoff.delay(4)
-        try:
-            hold = await self._delivery.attempt(submission)
-        except ApiError:
-            pass
-        finally:
-            if hold:
-                self._held_until[experiment] = self._runtime.clock() + hold
-            self._lanes[experiment] -= 1
-            del self._in_flight[submission]
-            self._runtime.signals.notify(OUTBOX)
+        with contextlib.ExitStack() as lane:
+            lane.callback(self._free_lane, experiment)
+            try:
+                # The next result need not wait until this one's delivery is noted.
+                hold = await self._delivery.attempt(submission, on_accepted=lane.close)
+            except ApiError:
+                pass
+            finally:
+                if hold:
+                    self._held_until[experiment] = self._runtime.clock() + hold
+                del self._in_flight[submission]
+                self._runtime.signals.notify(OUTBOX)
+
+    def _free_lane(self, experiment: int) -> None:
+        self._lanes[experiment] -= 1
+        self._runtime.signals.notify(OUTBOX)

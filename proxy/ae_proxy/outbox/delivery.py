@@ -2,6 +2,7 @@
 
 import logging
 import sqlite3
+from collections.abc import Callable
 
 from ae_grpc import v1alpha as pb
 from ae_grpc.errors import (
@@ -45,7 +46,7 @@ class Delivery:
             f"UPDATE submissions SET due = 0, in_doubt = TRUE WHERE state = {PENDING}"
         )
 
-    async def attempt(self, submission: int) -> float:
+    async def attempt(self, submission: int, on_accepted: Callable[[], None]) -> float:
         """Moves a submission on by one step. Returns the seconds that upstream wants no calls."""
         if not (row := self._load(submission)):
             return 0
@@ -58,7 +59,7 @@ class Delivery:
             if pause := await self._lasting_pause(experiment, row):
                 await self._postpone(row, pause)
             else:
-                await self._submit(experiment, row)
+                await self._submit(experiment, row, on_accepted)
         except ApiError as error:
             if error.reason == ErrorReason.ERROR_REASON_STORAGE_FAILED:
                 raise
@@ -78,7 +79,9 @@ class Delivery:
             return None  # The submit will find that out.
         return error if state == ExperimentState.PAUSED else None
 
-    async def _submit(self, experiment: Experiment, row: sqlite3.Row) -> None:
+    async def _submit(
+        self, experiment: Experiment, row: sqlite3.Row, on_accepted: Callable[[], None]
+    ) -> None:
         evaluation = pb.AlphaEvolveProgramEvaluation.FromString(row["evaluation"])
         if row["bare"]:
             evaluation.ClearField("insights")
@@ -99,6 +102,7 @@ class Delivery:
             else:
                 raise
         else:
+            on_accepted()
             await self._mark_delivered(experiment, row, evaluation)
 
     async def _interpret(self, experiment: Experiment, row: sqlite3.Row, error: ApiError) -> None:
