@@ -99,7 +99,7 @@ class Service:
         body = json.loads(await request.read() or "{}")
         await asyncio.sleep(self._round_trip / 2)
         name, _, verb = request.path.removeprefix("/v1alpha/").partition(":")
-        action = verb or {"POST": "create", "GET": "get"}[request.method]
+        action = verb or {"POST": "create", "GET": "get", "DELETE": "delete"}[request.method]
         parent, _, last = name.rpartition("/")
         if not verb and name.count("/") % 2 == 0:
             action, name = f"{'list' if action == 'get' else action}_{last}", parent
@@ -116,6 +116,10 @@ class Service:
         if "/alphaEvolvePrograms/" in name:
             return self._experiments[name.rsplit("/", 2)[0]].programs[name]
         return self._sessions.get(name) or self._experiments[name].view()
+
+    def delete(self, name: str, _: Json) -> Json:
+        del self._experiments[name]
+        return {}
 
     def create_sessions(self, engine: str, given: Json) -> Json:
         name = f"{engine}/sessions/{given.get('sessionId') or next(_IDS)}"

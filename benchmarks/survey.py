@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -11,12 +12,12 @@ import requests
 
 from ae_grpc import Client, Endpoint, Task, make_evaluation
 from ae_grpc import v1alpha as pb
-from ae_grpc.names import EngineName
+from ae_grpc.names import EngineName, SessionName
 from ae_grpc.state_folder import StateFolder
 from ae_grpc.testing import throwaway_proxy
 from ae_grpc.v1alpha.alpha_evolve_service_pb2_grpc import AlphaEvolveServiceStub
 from benchmarks.bench import AE, SEED, Bench, bench, seconds
-from benchmarks.service import PRELOADED, filler
+from benchmarks.service import ENGINE, PRELOADED, filler
 
 Ways = dict[str, Callable[[], object]]
 
@@ -42,6 +43,10 @@ def survey(_: Path | None) -> None:
                 | _stubs(client.endpoint, best["name"])
                 | _rest(rest, best["name"])
                 | _work(here, client, rest)
+                | _records(client, count)
+            )
+            columns[title]["delete_experiment"] = seconds(
+                lambda: client.delete_experiment(PRELOADED)
             )
     _print(columns)
 
@@ -116,6 +121,22 @@ def _library(client: Client, program: str) -> Ways:
     }
 
 
+def _records(client: Client, count: int) -> Ways:
+    session = SessionName.within(PRELOADED)
+    return {
+        "get_experiment": lambda: client.get_experiment(PRELOADED),
+        "get_session": lambda: client.get_session(session),
+        "list_sessions": lambda: list(client.list_sessions(ENGINE)),
+        "list_experiments": lambda: list(client.list_experiments(session)),
+        "list_known_experiments": lambda: list(client.list_known_experiments()),
+        "list_leases": lambda: list(client.list_leases(PRELOADED)),
+        "list_submissions": lambda: list(client.list_submissions(PRELOADED)),
+        "watch_experiment: every result": lambda: list(
+            itertools.islice(client.watch_experiment(PRELOADED), count)
+        ),
+    }
+
+
 def _stubs(endpoint: Endpoint, program: str) -> Ways:
     stub, metadata = AlphaEvolveServiceStub(endpoint.open()), endpoint.metadata
     get = pb.GetAlphaEvolveProgramRequest(name=program)
@@ -171,17 +192,18 @@ def _task_commands(here: Bench) -> Ways:
     lines = (
         *("init new", "config show", "config test", "engine list", "protos --export protos"),
         *("check task", "program evaluate --program-dir task"),
-        "run task --max-programs 100 --concurrency 4",
+        "run task --concurrency 4",
         *("results verify --task-dir task", "results apply --task-dir task"),
-        "experiment create",
+        *("experiment create", "proxy export", "proxy retry"),
     )
-    return {f"ae {line}"[:44]: functools.partial(here.run, AE, *line.split()) for line in lines}
+    return {f"ae {line}": functools.partial(here.run, AE, *line.split()) for line in lines}
 
 
 def _launching(client: Client, folder: Path) -> Ways:
     task = Task.load(folder)
     launched: list[pb.AlphaEvolveProgram] = []
-    name = client.launch_experiment(task.config, task.seed, _SCORES).experiment
+    name = client.launch_experiment(task.config, task.seed, _SCORES, task_key="k").experiment
+    (operation,) = client.list_operations(name)
     launched += client.lease_programs(name).programs
 
     def release_and_lease() -> None:
@@ -198,6 +220,10 @@ def _launching(client: Client, folder: Path) -> Ways:
         "Task.load": lambda: Task.load(folder),
         "launch_experiment": lambda: client.launch_experiment(task.config, task.seed, _SCORES),
         "create session, experiment, seed; delete": create_and_delete,
+        "find_launch": lambda: client.find_launch("k"),
+        "get_operation": lambda: client.get_operation(operation.name),
+        "wait_operation": lambda: client.wait_operation(operation.name),
+        "list_operations": lambda: list(client.list_operations(name)),
         "renew_lease": lambda: client.renew_lease(launched[0]),
         "release_lease and lease_programs": release_and_lease,
     }

@@ -4,6 +4,9 @@ const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${n
 const asLabel = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;");
 const hasWebGl = Boolean(document.createElement("canvas").getContext("webgl"));
 const MANY = 2000;
+const MOST_DOTS = 10000; // More would only hide each other, and take seconds to draw.
+
+const thinned = (points) => points.filter((_, n) => n % Math.ceil(points.length / MOST_DOTS) === 0);
 
 function trace(points, x, y, style) {
   return {
@@ -64,7 +67,7 @@ function drawScores(results, metric, chosen, onChoose) {
   const records = results.records(metric);
   const tail = records.slice(-1).flatMap((last) => [last, { ...last, number: results.points.length - 1 }]);
   const traces = [
-    trace(scored, x, y, dots(scored.length)),
+    trace(thinned(scored), x, y, dots(scored.length)),
     trace(tail, x, y, { ...bold(), mode: "lines", hoverinfo: "skip", hovertemplate: null }),
     trace(records, x, y, bold("hv")),
     trace(only(chosen, metric), x, y, ring()),
@@ -78,7 +81,7 @@ function drawPareto(results, first, second, chosen, onChoose) {
   const scored = results.scored(first, second);
   const front = results.front(first, second);
   const traces = [
-    trace(scored, x, y, dots(scored.length)),
+    trace(thinned(scored), x, y, dots(scored.length)),
     trace(front, x, y, bold("vh")),
     trace(only(chosen, first, second), x, y, ring()),
   ];
@@ -89,7 +92,7 @@ function drawPareto(results, first, second, chosen, onChoose) {
 function drawLineage(results, chosen, onChoose) {
   results.layOutTree();
   const [x, y] = [(point) => point.generation, (point) => point.row];
-  const { points } = results;
+  const points = thinned(results.points);
   const edges = points.flatMap((point) => (results.parentOf(point) ? [results.parentOf(point), point, null] : []));
   const named = { hovertemplate: "%{text}<extra></extra>" };
   const traces = [
