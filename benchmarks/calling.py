@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import operator
 import random
 import statistics
 import time
@@ -17,8 +16,9 @@ from ae_grpc.testing import throwaway_proxy
 from benchmarks import echo
 from benchmarks.bench import SEED, listening, report
 
-_SECONDS, _ROUNDS = 1.5, 15
-_MEASURED = "Cached GetAlphaEvolveProgram, 32 in flight", "Lease, record and deliver, 200 workers"
+_Rate = Callable[[float], Awaitable[float]]
+
+_SECONDS = 24  # For each side of a comparison.
 _GET = "/ae_grpc.v1alpha.AlphaEvolveService/GetAlphaEvolveProgram"
 
 
@@ -47,26 +47,29 @@ async def _compare(endpoint: Endpoint, port: int) -> None:
             )
             await client.record_evaluations(name, [result])
 
-        await _rate(200, cycle, then=lambda: _delivered(client))
+        cycles = functools.partial(_rate, 200, cycle, then=lambda: _delivered(client))
+        await cycles(2)
         requests = [
             pb.GetAlphaEvolveProgramRequest(name=each.name).SerializeToString()
             for name in experiments
             async for each in client.list_programs(name, state="COMPLETED")
         ]
         metadata = endpoint.metadata  # Both servers get the very same calls.
-        rounds = [
-            (
-                await _rate(32, lambda _: repeat(random.choice(requests), metadata=metadata)),
-                await _rate(32, lambda _: get(random.choice(requests), metadata=metadata)),
-                await _rate(200, cycle, then=lambda: _delivered(client)),
-            )
-            for _ in range(_ROUNDS)
-        ]
-    echoes, *others = zip(*rounds, strict=True)
-    for what, rates in zip(_MEASURED, others, strict=True):
-        report(what, statistics.median(rates), "a second", {"echo": statistics.median(echoes)})
-        low, median, high = statistics.quantiles(map(operator.truediv, rates, echoes))
-        print(f"      within a round: {median:.1%}, with quartiles of {low:.1%} and {high:.1%}")
+        echoes = functools.partial(
+            _rate, 32, lambda _: repeat(random.choice(requests), metadata=metadata)
+        )
+        gets = functools.partial(
+            _rate, 32, lambda _: get(random.choice(requests), metadata=metadata)
+        )
+        await _against(echoes, "Cached GetAlphaEvolveProgram, 32 in flight", gets, 0.3)
+        await _against(echoes, "Lease, record and deliver, 200 workers", cycles, 2)
+
+
+async def _against(echoes: _Rate, what: str, ours: _Rate, turn: float) -> None:
+    """The two take turns, as short as the work allows, since the machine's speed drifts."""
+    rounds = [(await echoes(turn), await ours(turn)) for _ in range(round(_SECONDS / turn))]
+    bare, rate = map(statistics.fmean, zip(*rounds, strict=True))
+    report(what, rate, "a second", {"echo": bare})
 
 
 async def _launch(client: AsyncClient) -> str:
@@ -87,13 +90,14 @@ async def _delivered(client: AsyncClient) -> None:
 async def _rate(
     callers: int,
     call: Callable[[int], Awaitable[object]],
+    seconds: float,
     then: Callable[[], Awaitable[None]] | None = None,
 ) -> float:
     began = time.perf_counter()
 
     async def caller(number: int) -> int:
         count = 0
-        while time.perf_counter() < began + _SECONDS:
+        while time.perf_counter() < began + seconds:
             await call(number)
             count += 1
         return count
