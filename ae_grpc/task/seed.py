@@ -12,6 +12,7 @@ from ae_grpc.task.languages import language_of
 from ae_grpc.task.reading import read_text, settings_in, task_folder
 
 _SEED_STEM = "initial_program"
+_RESULT_STEM = "best_program"  # What OpenEvolve calls a winner, which people keep beside the seed.
 # Prose, records and editors' leftovers quote markers without being part of the program.
 _NOT_SOURCE = (".md", ".rst", ".ipynb", ".json", ".jsonl", ".log", ".diff", ".patch", ".bak", "~")
 
@@ -49,7 +50,8 @@ def _is_named_seed(path: Path) -> bool:
 
 def _is_seed(root: Path, path: Path) -> bool:
     file = root / path
-    if path.name.lower().endswith(_NOT_SOURCE) or not file.is_file():
+    name = path.name.lower()
+    if name.endswith(_NOT_SOURCE) or name.startswith(f"{_RESULT_STEM}.") or not file.is_file():
         return False
     if _is_named_seed(path) and language_of(path.name).name != "text":
         return True

@@ -21,6 +21,7 @@ def test_the_seed_is_the_files_with_markers(tmp_path):
         "src/sort.cpp": block,
         "src/sort.hpp": block,
         "README.md": block,
+        "best_program.cpp": block,
         "test_sort.py": f'PROGRAM = """\n{SEED_TEXT}"""',
         ".git/old.cpp": block,
         "env/pyvenv.cfg": "",
