@@ -12,7 +12,7 @@ import requests
 
 from ae_grpc import Client, Endpoint, Task, make_evaluation
 from ae_grpc import v1alpha as pb
-from ae_grpc.names import EngineName, SessionName
+from ae_grpc.names import EngineName, SessionName, id_of
 from ae_grpc.state_folder import StateFolder
 from ae_grpc.testing import throwaway_proxy
 from ae_grpc.v1alpha.alpha_evolve_service_pb2_grpc import AlphaEvolveServiceStub
@@ -95,7 +95,7 @@ def _shared_proxy(here: Bench) -> Iterator[tuple[Client, Callable[..., Any]]]:
 
 
 def _commands(here: Bench, best: Any) -> Ways:
-    given = {"NICKNAME": best["nickname"], "ID": best["name"].rpartition("/")[2]}
+    given = {"NICKNAME": best["nickname"], "ID": id_of(best["name"])}
     lines = (
         *("proxy status", "experiment describe", "experiment list", "results best"),
         *("program show ID", "program show NICKNAME", "program diff ID", "program list"),

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from ae_grpc import v1alpha as pb
 from ae_grpc.cli import winner
 from ae_grpc.cli.arguments import ExperimentOrNewest, Stale
 from ae_grpc.cli.invocation import Invocation, command
@@ -43,8 +44,7 @@ async def history(
     ae: Invocation, experiment: ExperimentOrNewest = "", allow_stale: Stale = False
 ) -> None:
     """Show every program, oldest first."""
-    summary = await find_summary(ae.client, experiment, allow_stale=allow_stale)
-    programs = await past.history(ae.client, summary.experiment.name, allow_stale=allow_stale)
+    summary, programs = await _find_history(ae, experiment, allow_stale=allow_stale)
     show_programs(ae.output, programs, summary)
 
 
@@ -54,8 +54,7 @@ async def failed(
     ae: Invocation, experiment: ExperimentOrNewest = "", allow_stale: Stale = False
 ) -> None:
     """Show the programs that failed, and why."""
-    summary = await find_summary(ae.client, experiment, allow_stale=allow_stale)
-    programs = await past.history(ae.client, summary.experiment.name, allow_stale=allow_stale)
+    _, programs = await _find_history(ae, experiment, allow_stale=allow_stale)
     failures = [each for each in programs if why_failed(each)]
     if ae.output.json:
         return ae.output.result([as_json(e) | {"failure": why_failed(e)} for e in failures])
@@ -76,8 +75,7 @@ async def pareto(
     allow_stale: Stale = False,
 ) -> None:
     """Show the programs that no other beats on every metric."""
-    summary = await find_summary(ae.client, experiment, allow_stale=allow_stale)
-    programs = await past.history(ae.client, summary.experiment.name, allow_stale=allow_stale)
+    summary, programs = await _find_history(ae, experiment, allow_stale=allow_stale)
     metrics = metric or [each.name for each in summary.scoring.metrics]
     if not (front := past.pareto_front(programs, metrics)):
         require_metrics(summary.scoring, metrics)
@@ -117,8 +115,7 @@ async def plot(
     """Draw the score over time."""
     from ae_grpc.results.plot import plot  # Matplotlib is slow to import.
 
-    summary = await find_summary(ae.client, experiment, allow_stale=allow_stale)
-    programs = await past.history(ae.client, summary.experiment.name, allow_stale=allow_stale)
+    summary, programs = await _find_history(ae, experiment, allow_stale=allow_stale)
     plot(programs, summary.scoring, title or summary.experiment.config.title, output)
     ae.output.result({"output": str(output)}, f"Wrote {output}.")
 
@@ -140,3 +137,10 @@ async def report(
     summary = await find_summary(ae.client, experiment, allow_stale=allow_stale)
     await write_report(ae.client, summary, output, markdown, allow_stale=allow_stale)
     ae.output.result({"output": str(output)}, f"Wrote {output}.")
+
+
+async def _find_history(
+    ae: Invocation, experiment: str, *, allow_stale: bool
+) -> tuple[pb.ExperimentSummary, list[pb.AlphaEvolveProgram]]:
+    summary = await find_summary(ae.client, experiment, allow_stale=allow_stale)
+    return summary, await past.history(ae.client, summary.experiment.name, allow_stale=allow_stale)

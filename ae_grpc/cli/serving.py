@@ -63,7 +63,7 @@ class Serving:
     @contextmanager
     def evaluator(self, task: Task, evaluating: Evaluating, notify: Notify) -> Iterator[Evaluator]:
         with self._open(task, evaluating) as evaluator:
-            limited = evaluating.timeout or task.settings.timeout
+            limited = evaluating.limits.chosen_timeout(task)
             yield evaluator if limited else OverdueWatch(evaluator, notify)
 
     def _open(self, task: Task, evaluating: Evaluating) -> AbstractContextManager[Evaluator]:

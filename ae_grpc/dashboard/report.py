@@ -56,10 +56,9 @@ async def write_report(
         async for each in every_program(client, name, sources=True, allow_stale=allow_stale):
             shelf.put(each)
             places.append(place_of(each))
-        for program in (shelf.get(places[n].name) for n in oldest_first(places)):
-            if program.state == ProgramState.COMPLETED:
-                parent = shelf.get(next(iter(program.parent_programs), ""))
-                detail = views.detail(program, parent, source=program.name in whole)
+        for place in (places[n] for n in oldest_first(places)):
+            if (program := shelf.get(place.name)).state == ProgramState.COMPLETED:
+                detail = views.detail(program, shelf.get(place.parent), source=place.name in whole)
                 points.append(views.point(program, summary.scoring) | detail)
     saved = {"status": views.status(summary, [], []), "points": points, "notes": notes}
     await asyncio.to_thread(target.write_text, page.render(saved), encoding="utf-8")

@@ -63,7 +63,7 @@ async def findings_for(task: Task, limits: Limits) -> AsyncIterator[Finding]:
         yield Finding(Level.OK, ranking_notice(first, task.settings))
         yield _noise(first, second)
         yield await _broken(task, evaluator, main, (first[main], second.get(main, first[main])))
-    if not (limits.timeout or task.settings.timeout):
+    if not limits.chosen_timeout(task):
         yield Finding(
             Level.WARNING,
             f"A candidate that never ends will take {DEFAULT_TIMEOUT / 60:.0f} minutes. To allow "

@@ -4,6 +4,8 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ae_grpc.task.folder import Task
+
 # Google's reference allows no more, since its lock on a candidate may not last longer.
 DEFAULT_TIMEOUT = 30 * 60.0
 
@@ -37,6 +39,10 @@ class Limits:
     pass_env: Sequence[str] = ()
     screen: bool = True
     sandbox: bool = True
+
+    def chosen_timeout(self, task: Task) -> float | None:
+        """Returns None if neither these limits nor the task's settings have one."""
+        return self.timeout or task.settings.timeout
 
 
 def cores() -> int:

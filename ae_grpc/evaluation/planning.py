@@ -59,7 +59,7 @@ def plan_for(task: Task, limits: Limits, workers: int) -> Plan:
         seed=texts_of(task.seed),
         layout=layout_of(task, inventory, read + write),
         environment=_environment(limits, limits.threads or max(1, cores() // workers)),
-        timeout=limits.timeout or task.settings.timeout or DEFAULT_TIMEOUT,
+        timeout=limits.chosen_timeout(task) or DEFAULT_TIMEOUT,
         memory_mb=memory_mb or int(_MEMORY_SHARE * _memory_bytes() / workers) >> 20,
         file_mb=limits.file_mb,
         access=access if limits.sandbox else None,
