@@ -28,6 +28,8 @@ from .engine_service_pb2 import Engine as Engine
 from .engine_service_pb2 import ListEnginesRequest as ListEnginesRequest
 from .engine_service_pb2 import ListEnginesResponse as ListEnginesResponse
 from .error_reason_pb2 import ErrorReason as ErrorReason
+from .evaluator_service_pb2 import EvaluateProgramRequest as EvaluateProgramRequest
+from .evaluator_service_pb2 import EvaluateProgramResponse as EvaluateProgramResponse
 from .experiment_pb2 import AlphaEvolveExperiment as AlphaEvolveExperiment
 from .experiment_pb2 import AlphaEvolveExperimentConfig as AlphaEvolveExperimentConfig
 from .experiment_pb2 import AlphaEvolveExperimentStats as AlphaEvolveExperimentStats

@@ -90,6 +90,22 @@ class LaunchExperimentRequest(google.protobuf.message.Message):
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    @typing.final
+    class LabelsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     PARENT_FIELD_NUMBER: builtins.int
     REQUEST_ID_FIELD_NUMBER: builtins.int
     CONFIG_FIELD_NUMBER: builtins.int
@@ -104,6 +120,7 @@ class LaunchExperimentRequest(google.protobuf.message.Message):
     EVALUATION_SETUP_FIELD_NUMBER: builtins.int
     BUDGET_FIELD_NUMBER: builtins.int
     ORIGIN_FIELD_NUMBER: builtins.int
+    LABELS_FIELD_NUMBER: builtins.int
     parent: builtins.str
     """The engine. It may be left out on the local engine."""
     request_id: builtins.str
@@ -155,6 +172,12 @@ class LaunchExperimentRequest(google.protobuf.message.Message):
     def origin(self) -> global___Origin:
         """An earlier run to go on from. It cannot be combined with `experiment`."""
 
+    @property
+    def labels(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """Up to 64 labels, by which lists filter and workers find the experiment. A repeat does not change
+        them; SetLabels does.
+        """
+
     def __init__(
         self,
         *,
@@ -172,9 +195,10 @@ class LaunchExperimentRequest(google.protobuf.message.Message):
         evaluation_setup: global___EvaluationSetup | None = ...,
         budget: ae_grpc.v1alpha.budget_pb2.Budget | None = ...,
         origin: global___Origin | None = ...,
+        labels: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["budget", b"budget", "config", b"config", "evaluation_setup", b"evaluation_setup", "origin", b"origin", "seed", b"seed", "seed_evaluation", b"seed_evaluation"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["budget", b"budget", "config", b"config", "evaluation_setup", b"evaluation_setup", "experiment", b"experiment", "main_metric", b"main_metric", "minimized_metrics", b"minimized_metrics", "origin", b"origin", "parent", b"parent", "request_id", b"request_id", "seed", b"seed", "seed_evaluation", b"seed_evaluation", "seed_measurements", b"seed_measurements", "task_key", b"task_key", "task_version", b"task_version"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["budget", b"budget", "config", b"config", "evaluation_setup", b"evaluation_setup", "experiment", b"experiment", "labels", b"labels", "main_metric", b"main_metric", "minimized_metrics", b"minimized_metrics", "origin", b"origin", "parent", b"parent", "request_id", b"request_id", "seed", b"seed", "seed_evaluation", b"seed_evaluation", "seed_measurements", b"seed_measurements", "task_key", b"task_key", "task_version", b"task_version"]) -> None: ...
 
 global___LaunchExperimentRequest = LaunchExperimentRequest
 
@@ -419,14 +443,31 @@ class LeaseProgramsRequest(google.protobuf.message.Message):
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    @typing.final
+    class LabelsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     PARENT_FIELD_NUMBER: builtins.int
     MAX_PROGRAMS_FIELD_NUMBER: builtins.int
     LEASE_DURATION_FIELD_NUMBER: builtins.int
     MAX_WAIT_FIELD_NUMBER: builtins.int
     WAIT_WHILE_PAUSED_FIELD_NUMBER: builtins.int
     WORKER_FIELD_NUMBER: builtins.int
+    LABELS_FIELD_NUMBER: builtins.int
     parent: builtins.str
-    """The experiment."""
+    """The experiment. Give this or `labels`."""
     max_programs: builtins.int
     """The most candidates to take; 1 if unset. The call returns as soon as there is one."""
     wait_while_paused: builtins.bool
@@ -445,6 +486,13 @@ class LeaseProgramsRequest(google.protobuf.message.Message):
     def max_wait(self) -> google.protobuf.duration_pb2.Duration:
         """How long to wait, if that is less than the deadline allows. Never more than 10 minutes."""
 
+    @property
+    def labels(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """In place of `parent`, lease from every experiment that has all of these labels, in turn, those
+        that are launched later too. The outcome is then only ever LEASED or WAITING. The programs of
+        one response are of one experiment, whose name is theirs up to `/alphaEvolvePrograms/`.
+        """
+
     def __init__(
         self,
         *,
@@ -454,9 +502,10 @@ class LeaseProgramsRequest(google.protobuf.message.Message):
         max_wait: google.protobuf.duration_pb2.Duration | None = ...,
         wait_while_paused: builtins.bool = ...,
         worker: builtins.str = ...,
+        labels: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["lease_duration", b"lease_duration", "max_wait", b"max_wait"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["lease_duration", b"lease_duration", "max_programs", b"max_programs", "max_wait", b"max_wait", "parent", b"parent", "wait_while_paused", b"wait_while_paused", "worker", b"worker"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["labels", b"labels", "lease_duration", b"lease_duration", "max_programs", b"max_programs", "max_wait", b"max_wait", "parent", b"parent", "wait_while_paused", b"wait_while_paused", "worker", b"worker"]) -> None: ...
 
 global___LeaseProgramsRequest = LeaseProgramsRequest
 
