@@ -13,7 +13,13 @@ from ae_grpc.v1alpha import ErrorReason
 # What a person can do about each reason.
 _REMEDIES = {
     ErrorReason.ERROR_REASON_BAD_TOKEN: (
-        "Set AE_PROXY_TOKEN to the proxy's token, which is in the file `token` in its state folder."
+        "Set AE_PROXY_TOKEN to a token from `ae proxy token add`, or to the proxy's own, which is "
+        "in the file `token` in its state folder."
+    ),
+    ErrorReason.ERROR_REASON_ROLE_TOO_LOW: "`ae proxy token show` describes the token in use.",
+    ErrorReason.ERROR_REASON_OUT_OF_SCOPE: "`ae proxy token show` describes the token in use.",
+    ErrorReason.ERROR_REASON_OWNER_BUDGET_SPENT: (
+        "Ask for less, stop another of its runs, or have an admin use `ae proxy token set`."
     ),
     ErrorReason.ERROR_REASON_PROJECT_NOT_ALLOWED: (
         "Use an allowed project, or ask the proxy's operator to add --allow-project."
@@ -74,6 +80,7 @@ _TRANSIENT_CODES = {
     grpc.StatusCode.CANCELLED,  # What a server that is stopping may answer.
 }
 _TRANSIENT_REASONS = {
+    ErrorReason.ERROR_REASON_RATE_LIMITED,
     ErrorReason.ERROR_REASON_TOO_MANY_WAITERS,
     ErrorReason.ERROR_REASON_UPSTREAM_QUOTA,
     ErrorReason.ERROR_REASON_UPSTREAM_UNAVAILABLE,

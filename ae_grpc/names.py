@@ -46,6 +46,10 @@ class ResourceName(str):
         return super().__new__(cls, text)
 
     @classmethod
+    def fits(cls, text: str) -> bool:
+        return bool(cls._pattern.fullmatch(text))
+
+    @classmethod
     def within(cls, name: str) -> Self:
         """Returns the resource of this kind that holds `name`."""
         return cls("/".join(name.split("/")[: cls.template.count("/") + 1]))
@@ -99,6 +103,12 @@ class OperationName(ResourceName):
     template = ExperimentName.template + "/operations/*"
 
 
+class LaunchOperationName(ResourceName):
+    """A launch begins before there is an experiment to hold its operation."""
+
+    template = EngineName.template + "/operations/*"
+
+
 def id_of(name: str) -> str:
     """Returns the last segment, of a name that need not have been checked."""
     return name.rpartition("/")[2]
@@ -108,6 +118,13 @@ def project_of(name: str) -> str:
     """Returns the project's ID or number, or "" if `name` is not under a project."""
     collection, _, rest = name.partition("/")
     return rest.partition("/")[0] if collection == "projects" else ""
+
+
+def experiment_of(name: str) -> str:
+    """Returns the experiment that `name` is or lies within, or "" if it lies above them."""
+    depth = ExperimentName.template.count("/") + 1
+    segments = name.split("/", depth)
+    return "/".join(segments[:depth]) if len(segments) >= depth else ""
 
 
 def with_project(name: str, project: str) -> str:

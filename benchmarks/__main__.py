@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import calling, judging, reading, running, survey
+from benchmarks import calling, judging, reading, running, survey, teams
 
 _ALL = (
     running.rate,
@@ -12,6 +12,7 @@ _ALL = (
     reading.best,
     reading.start,
     calling.calls,
+    teams.teams,
     judging.calls_apart,
     survey.survey,
     survey.lifecycle,

@@ -15,6 +15,8 @@ from typing import Any
 
 import requests
 
+from ae_grpc import Client, make_evaluation
+from ae_grpc import v1alpha as pb
 from ae_grpc.api.state_folder import StateFolder
 from ae_grpc.client.other_clients import write_credentials
 from benchmarks.service import ENGINE
@@ -109,6 +111,16 @@ def bench(
                 yield Bench(folder, url, env.copy())
             finally:
                 Bench(folder, url, env).ae("proxy", "stop")
+
+
+def launch(client: Client) -> str:
+    """Starts an experiment on the local engine that will not run out."""
+    config = pb.AlphaEvolveExperimentConfig(
+        title="t", problem_description="p", program_language="python"
+    )
+    config.run_settings.max_programs, config.run_settings.concurrency = 100_000, 30
+    seed = pb.AlphaEvolveProgramContent(files=[pb.AlphaEvolveSourceFile(path="a.py", content=SEED)])
+    return client.launch_experiment(config, seed, make_evaluation({"score": -9})).experiment
 
 
 def service(settings: dict[str, Any]) -> contextlib.AbstractContextManager[int]:

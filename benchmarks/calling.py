@@ -14,7 +14,7 @@ from ae_grpc import AsyncClient, Endpoint, make_evaluation
 from ae_grpc import v1alpha as pb
 from ae_grpc.testing import throwaway_proxy
 from benchmarks import echo
-from benchmarks.bench import SEED, listening, report
+from benchmarks.bench import launch, listening, report
 
 _Rate = Callable[[float], Awaitable[float]]
 
@@ -24,17 +24,17 @@ _GET = "/ae_grpc.v1alpha.AlphaEvolveService/GetAlphaEvolveProgram"
 
 def calls(_: Path | None) -> None:
     with listening("benchmarks.echo") as port, throwaway_proxy() as proxy:
-        asyncio.run(_compare(proxy.client.endpoint, port))
+        experiments = [launch(proxy.client) for _ in range(30)]
+        asyncio.run(_compare(proxy.client.endpoint, port, experiments))
 
 
-async def _compare(endpoint: Endpoint, port: int) -> None:
+async def _compare(endpoint: Endpoint, port: int, experiments: list[str]) -> None:
     async with (
         AsyncClient(endpoint) as client,
         # Plain channels to both, since our client's retry policy would apply to only one.
         grpc.aio.insecure_channel(endpoint.address) as ours,
         grpc.aio.insecure_channel(f"127.0.0.1:{port}") as bare,
     ):
-        experiments = [await _launch(client) for _ in range(30)]
         get: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = ours.unary_unary(_GET)
         repeat: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = bare.unary_unary(echo.METHOD)
 
@@ -70,15 +70,6 @@ async def _against(echoes: _Rate, what: str, ours: _Rate, turn: float) -> None:
     rounds = [(await echoes(turn), await ours(turn)) for _ in range(round(_SECONDS / turn))]
     bare, rate = map(statistics.fmean, zip(*rounds, strict=True))
     report(what, rate, "a second", {"echo": bare})
-
-
-async def _launch(client: AsyncClient) -> str:
-    config = pb.AlphaEvolveExperimentConfig(
-        title="t", problem_description="p", program_language="python"
-    )
-    config.run_settings.max_programs, config.run_settings.concurrency = 100_000, 30
-    seed = pb.AlphaEvolveProgramContent(files=[pb.AlphaEvolveSourceFile(path="a.py", content=SEED)])
-    return (await client.launch_experiment(config, seed, make_evaluation({"score": -9}))).experiment
 
 
 async def _delivered(client: AsyncClient) -> None:

@@ -7,6 +7,7 @@ from google.protobuf.message import Message
 from ae_grpc import v1alpha as pb
 from ae_grpc.errors import ApiError
 from ae_grpc.v1alpha import (
+    access_service_pb2,
     alpha_evolve_service_pb2,
     engine_service_pb2,
     proxy_service_pb2,
@@ -16,6 +17,7 @@ from ae_grpc.v1alpha import (
 SERVICES: list[ServiceDescriptor] = [
     service
     for module in (
+        access_service_pb2,
         alpha_evolve_service_pb2,
         engine_service_pb2,
         operations_proto_pb2,

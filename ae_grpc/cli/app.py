@@ -27,7 +27,7 @@ _COMMANDS = {
     "program": ("program", "Look at, evaluate and submit single programs."),
     "config": ("config", "Set, show and test the saved settings."),
     "engine": ("engine", "List a project's engines."),
-    "proxy": ("proxy", "Inspect and repair the proxy."),
+    "proxy": ("proxy", "Inspect and repair the proxy, and manage its tokens."),
     "protos": ("protos", "Print the folder of the .proto files."),
     "completion": ("completion", "Set up completion for a shell."),
 }

@@ -100,7 +100,7 @@ class AsyncClient(BaseClient):
     async def wait(
         self, operation: lro.Operation, timeout: float | None = None
     ) -> pb.AlphaEvolveExperiment:
-        """Waits for a start or a resume, and returns the experiment or raises the error."""
+        """Waits for a launch, start or resume, and returns the experiment or raises the error."""
         waits = waits_for(operation.name, timeout)
         while not operation.done:
             operation = await self._send(next(waits))
@@ -128,6 +128,7 @@ class AsyncClient(BaseClient):
     delete_operation = _unary(calls.delete_operation)
     cancel_operation = _unary(calls.cancel_operation)
     launch_experiment = _unary(calls.launch_experiment)
+    begin_launch = _unary(calls.begin_launch)
     find_launch = _unary(calls.find_launch)
     lease_programs = _unary(calls.lease_programs)
     renew_lease = _unary(calls.renew_lease)
@@ -142,6 +143,7 @@ class AsyncClient(BaseClient):
     list_best_programs = _paged(calls.list_best_programs)
     stop_experiment = _unary(calls.stop_experiment)
     set_budget = _unary(calls.set_budget)
+    set_labels = _unary(calls.set_labels)
     choose_origin = _unary(calls.choose_origin)
     get_origin = _unary(calls.get_origin)
     list_ancestors = _paged(calls.list_ancestors)
@@ -149,6 +151,13 @@ class AsyncClient(BaseClient):
     list_attempts = _paged(calls.list_attempts)
     summarize_attempts = _unary(calls.summarize_attempts)
     list_known_experiments = _paged(calls.list_known_experiments)
+    create_token = _unary(calls.create_token)
+    list_tokens = _paged(calls.list_tokens)
+    update_token = _unary(calls.update_token)
+    rotate_token = _unary(calls.rotate_token)
+    revoke_token = _unary(calls.revoke_token)
+    get_own_token = _unary(calls.get_own_token)
+    list_audit_entries = _paged(calls.list_audit_entries)
     get_proxy_status = _unary(calls.get_proxy_status)
     stop_proxy = _unary(calls.stop_proxy)
 

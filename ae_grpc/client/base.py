@@ -15,6 +15,7 @@ from ae_grpc.client import calls
 from ae_grpc.client.endpoint import Endpoint, policy_of
 from ae_grpc.errors import ApiError, DeadlineExceededError, UnavailableError
 from ae_grpc.v1alpha import (
+    access_service_pb2_grpc,
     alpha_evolve_service_pb2_grpc,
     engine_service_pb2_grpc,
     proxy_service_pb2_grpc,
@@ -36,6 +37,7 @@ class BaseClient:
     """
 
     _STUBS: ClassVar[list[Callable[[Any], Any]]] = [
+        access_service_pb2_grpc.AccessServiceStub,
         alpha_evolve_service_pb2_grpc.AlphaEvolveServiceStub,
         engine_service_pb2_grpc.EngineServiceStub,
         operations_pb2_grpc.OperationsStub,
@@ -59,6 +61,8 @@ class BaseClient:
                 | pb.FindLaunchRequest(parent="", task_key="")
             ):
                 request.parent = self.engine
+            case pb.BeginLaunchRequest(launch=pb.LaunchExperimentRequest(parent="", experiment="")):
+                request.launch.parent = self.engine
         _log.debug("%s %s", method.name, resource_of(request))
         return self._rpcs[method.name](
             request,

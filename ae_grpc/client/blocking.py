@@ -76,7 +76,7 @@ class Client(BaseClient):
     def wait(
         self, operation: lro.Operation, timeout: float | None = None
     ) -> pb.AlphaEvolveExperiment:
-        """Waits for a start or a resume, and returns the experiment or raises the error."""
+        """Waits for a launch, start or resume, and returns the experiment or raises the error."""
         waits = waits_for(operation.name, timeout)
         while not operation.done:
             operation = self._send(next(waits))
@@ -104,6 +104,7 @@ class Client(BaseClient):
     delete_operation = _unary(calls.delete_operation)
     cancel_operation = _unary(calls.cancel_operation)
     launch_experiment = _unary(calls.launch_experiment)
+    begin_launch = _unary(calls.begin_launch)
     find_launch = _unary(calls.find_launch)
     lease_programs = _unary(calls.lease_programs)
     renew_lease = _unary(calls.renew_lease)
@@ -118,6 +119,7 @@ class Client(BaseClient):
     list_best_programs = _paged(calls.list_best_programs)
     stop_experiment = _unary(calls.stop_experiment)
     set_budget = _unary(calls.set_budget)
+    set_labels = _unary(calls.set_labels)
     choose_origin = _unary(calls.choose_origin)
     get_origin = _unary(calls.get_origin)
     list_ancestors = _paged(calls.list_ancestors)
@@ -125,6 +127,13 @@ class Client(BaseClient):
     list_attempts = _paged(calls.list_attempts)
     summarize_attempts = _unary(calls.summarize_attempts)
     list_known_experiments = _paged(calls.list_known_experiments)
+    create_token = _unary(calls.create_token)
+    list_tokens = _paged(calls.list_tokens)
+    update_token = _unary(calls.update_token)
+    rotate_token = _unary(calls.rotate_token)
+    revoke_token = _unary(calls.revoke_token)
+    get_own_token = _unary(calls.get_own_token)
+    list_audit_entries = _paged(calls.list_audit_entries)
     get_proxy_status = _unary(calls.get_proxy_status)
     stop_proxy = _unary(calls.stop_proxy)
 

@@ -4,18 +4,22 @@
 `timeout` is in seconds, for each page of a list; unset, it comes from the service config.
 """
 
+import functools
 import uuid
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar
 
 from google.longrunning import operations_proto_pb2 as lro
+from google.protobuf.field_mask_pb2 import FieldMask
 from google.protobuf.message import Message
 
 from ae_grpc import v1alpha as pb
-from ae_grpc.api.fields import duration
+from ae_grpc.api.fields import duration, timestamp
+from ae_grpc.api.labels import Labels
 
 T = TypeVar("T")
+P = ParamSpec("P")
 Seconds = float | None
 
 
@@ -98,6 +102,8 @@ def get_experiment(
 def list_experiments(
     session: str,
     *,
+    owner: str = "",
+    labels: Labels | None = None,
     on_unreachable: Callable[[str], None] | None = None,
     page_size: int = 0,
     timeout: Seconds = None,
@@ -114,7 +120,11 @@ def list_experiments(
         return page.alpha_evolve_experiments
 
     request = pb.ListAlphaEvolveExperimentsRequest(
-        parent=session, page_size=page_size, return_partial_success=bool(on_unreachable)
+        parent=session,
+        page_size=page_size,
+        return_partial_success=bool(on_unreachable),
+        owner=owner,
+        labels=labels,
     )
     return Call(request, timeout, entries)
 
@@ -212,7 +222,7 @@ def wait_operation(
 def list_operations(
     experiment: str = "", *, page_size: int = 0, timeout: Seconds = None
 ) -> Call[Iterable[lro.Operation]]:
-    """Iterates over the operations of one experiment, or of all."""
+    """Iterates over the starts and resumes of one experiment or of all, or an engine's launches."""
     request = lro.ListOperationsRequest(name=experiment, page_size=page_size)
     return Call(request, timeout, lambda page: page.operations)
 
@@ -242,6 +252,7 @@ def launch_experiment(
     evaluation_setup: pb.EvaluationSetup | None = None,
     budget: pb.Budget | None = None,
     origin: pb.Origin | None = None,
+    labels: Labels | None = None,
     timeout: Seconds = None,
 ) -> Call[pb.Launch]:
     """Creates, seeds and starts an experiment in `engine`, which by default is the client's.
@@ -264,8 +275,22 @@ def launch_experiment(
         evaluation_setup=evaluation_setup,
         budget=budget,
         origin=origin,
+        labels=labels,
     )
     return Call(request, timeout)
+
+
+def _as_operation(launch: Callable[P, Call[pb.Launch]]) -> Callable[P, Call[lro.Operation]]:
+    @functools.wraps(launch, assigned=())
+    def begin_launch(*args: P.args, **kwargs: P.kwargs) -> Call[lro.Operation]:
+        """Like `launch_experiment`, but returns at once with an operation, which `wait` takes."""
+        call: Any = launch(*args, **kwargs)
+        return Call(pb.BeginLaunchRequest(launch=call.request), call.timeout)
+
+    return begin_launch
+
+
+begin_launch = _as_operation(launch_experiment)
 
 
 def find_launch(
@@ -280,16 +305,20 @@ def find_launch(
 
 
 def lease_programs(
-    experiment: str,
+    experiment: str = "",
     count: int = 1,
     *,
     lease_duration: Seconds = None,
     max_wait: Seconds = None,
     wait_while_paused: bool = False,
+    labels: Labels | None = None,
     worker: str = "",
     timeout: Seconds = None,
 ) -> Call[pb.LeaseProgramsResponse]:
-    """Waits for up to `count` candidates, or for the experiment to pause or end."""
+    """Waits for up to `count` candidates, or for the experiment to pause or end.
+
+    With `labels` in place of an experiment, it takes from all that have them, in turn.
+    """
     request = pb.LeaseProgramsRequest(
         parent=experiment,
         max_programs=count,
@@ -297,6 +326,7 @@ def lease_programs(
         max_wait=duration(max_wait),
         wait_while_paused=wait_while_paused,
         worker=worker,
+        labels=labels,
     )
     return Call(request, timeout)
 
@@ -399,6 +429,13 @@ def set_budget(name: str, budget: pb.Budget, *, timeout: Seconds = None) -> Call
     return Call(pb.SetBudgetRequest(name=name, budget=budget), timeout)
 
 
+def set_labels(
+    name: str, labels: Labels, remove: Iterable[str] = (), *, timeout: Seconds = None
+) -> Call[pb.AlphaEvolveExperiment]:
+    """Adds or changes these labels of an experiment, and removes the keys in `remove`."""
+    return Call(pb.SetLabelsRequest(name=name, labels=labels, remove=remove), timeout)
+
+
 def choose_origin(name: str, count: int = 0, *, timeout: Seconds = None) -> Call[pb.Origin]:
     """Picks up to `count` of an experiment's best and most varied programs, for a launch."""
     return Call(pb.ChooseOriginRequest(name=name, max_programs=count), timeout)
@@ -446,10 +483,17 @@ def summarize_attempts(name: str, *, timeout: Seconds = None) -> Call[list[pb.Ge
 
 
 def list_known_experiments(
-    engine: str = "", *, page_size: int = 0, timeout: Seconds = None
+    engine: str = "",
+    *,
+    owner: str = "",
+    labels: Labels | None = None,
+    page_size: int = 0,
+    timeout: Seconds = None,
 ) -> Call[Iterable[pb.AlphaEvolveExperiment]]:
     """Iterates over those that the proxy has seen, in one engine or all. Upstream is not asked."""
-    request = pb.ListKnownExperimentsRequest(parent=engine, page_size=page_size)
+    request = pb.ListKnownExperimentsRequest(
+        parent=engine, owner=owner, labels=labels, page_size=page_size
+    )
     return Call(request, timeout, lambda page: page.alpha_evolve_experiments)
 
 
@@ -461,3 +505,57 @@ def get_proxy_status(*, timeout: Seconds = None) -> Call[pb.ProxyStatus]:
 def stop_proxy(*, only_if_idle: bool = False, timeout: Seconds = None) -> Call[None]:
     """Stops a private proxy."""
     return Call(pb.StopProxyRequest(only_if_idle=only_if_idle), timeout, _nothing)
+
+
+def create_token(token: pb.Token, *, timeout: Seconds = None) -> Call[pb.Token]:
+    """Adds a named token. Only the one that this returns has its `secret`."""
+    return Call(pb.CreateTokenRequest(token=token), timeout)
+
+
+def list_tokens(*, page_size: int = 0, timeout: Seconds = None) -> Call[Iterable[pb.Token]]:
+    """Iterates over the tokens, with what each has spent."""
+    return Call(pb.ListTokensRequest(page_size=page_size), timeout, lambda page: page.tokens)
+
+
+def update_token(
+    token: pb.Token, fields: Iterable[str], *, timeout: Seconds = None
+) -> Call[pb.Token]:
+    """Replaces some fields, such as `role` or `budget.tokens`, of the token with this one's ID."""
+    return Call(pb.UpdateTokenRequest(token=token, update_mask=FieldMask(paths=fields)), timeout)
+
+
+def rotate_token(
+    token_id: str, grace: Seconds = None, *, timeout: Seconds = None
+) -> Call[pb.Token]:
+    """Gives a token a new `secret`. The earlier ones work for `grace` seconds, or for an hour."""
+    return Call(pb.RotateTokenRequest(id=token_id, grace=duration(grace)), timeout)
+
+
+def revoke_token(token_id: str, *, timeout: Seconds = None) -> Call[None]:
+    """Removes a token, and ends its open calls."""
+    return Call(pb.RevokeTokenRequest(id=token_id), timeout, _nothing)
+
+
+def get_own_token(*, timeout: Seconds = None) -> Call[pb.Token]:
+    """Describes the token that this client uses."""
+    return Call(pb.GetOwnTokenRequest(), timeout)
+
+
+def list_audit_entries(
+    *,
+    caller: str = "",
+    resource: str = "",
+    since: float = 0,
+    include_results: bool = False,
+    page_size: int = 1000,
+    timeout: Seconds = None,
+) -> Call[Iterable[pb.AuditEntry]]:
+    """Iterates over the audit log, oldest first. `since` is in seconds since 1970."""
+    request = pb.ListAuditEntriesRequest(
+        caller=caller,
+        resource=resource,
+        start_time=timestamp(since),
+        include_results=include_results,
+        page_size=page_size,
+    )
+    return Call(request, timeout, lambda page: page.entries)

@@ -14,7 +14,8 @@ from google.rpc import status_pb2
 from ae_grpc.api.network import is_local
 from ae_grpc.api.rpcs import MAX_MESSAGE_BYTES
 from ae_grpc.client.other_clients import SERVICE_CONFIG
-from ae_grpc.errors import ApiError, Error, UnavailableError, UnimplementedError
+from ae_grpc.client.token_file import TokenFile, checked_token
+from ae_grpc.errors import ApiError, UnavailableError, UnimplementedError
 
 _config = json.loads(SERVICE_CONFIG.read_bytes())
 _CHANNEL_OPTIONS = [
@@ -63,6 +64,7 @@ class Endpoint:
         ca_file: PEM certificates to trust in place of the usual roots. Implies TLS.
         tls: Whether to use TLS. By default, whenever the address is not on this machine.
         revive: Starts the proxy again if it has gone.
+        token_file: Where the token is, in place of `token`.
     """
 
     address: str
@@ -70,14 +72,15 @@ class Endpoint:
     ca_file: str | os.PathLike[str] | None = None
     tls: bool | None = None
     revive: Callable[[], None] | None = field(default=None, repr=False, compare=False)
+    token_file: TokenFile | None = field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        if not (self.token.isascii() and self.token.isprintable()):
-            raise Error("The proxy's token can hold only printable ASCII characters.")
+        checked_token(self.token)
 
     @property
     def metadata(self) -> tuple[tuple[str, str], ...]:
-        return (("authorization", f"Bearer {self.token}"),) if self.token else ()
+        token = self.token_file.token if self.token_file else self.token
+        return (("authorization", f"Bearer {token}"),) if token else ()
 
     def open(self) -> grpc.Channel:
         if credentials := self._credentials():

@@ -12,6 +12,7 @@ from ae_grpc.client.blocking import Client
 from ae_grpc.client.endpoint import Endpoint
 from ae_grpc.client.private_proxy import PrivateProxy
 from ae_grpc.client.profiles import Profile
+from ae_grpc.client.token_file import TokenFile
 from ae_grpc.errors import Error
 
 _BOOLEANS = {"": None, "1": True, "true": True, "0": False, "false": False}
@@ -22,6 +23,7 @@ class ConnectOptions(TypedDict, total=False):
 
     Attributes:
         token: The proxy's token (AE_PROXY_TOKEN).
+        token_file: A file that holds it, which is read again as it changes (AE_PROXY_TOKEN_FILE).
         tls: Whether to use TLS (AE_PROXY_TLS); by default, unless the proxy is on this machine.
         ca_file: PEM certificates to trust (AE_PROXY_CA_FILE).
         project: A Google Cloud project's ID or number (AE_PROJECT).
@@ -32,6 +34,7 @@ class ConnectOptions(TypedDict, total=False):
     """
 
     token: str | None
+    token_file: str | os.PathLike[str] | None
     tls: bool | None
     ca_file: str | os.PathLike[str] | None
     project: str | None
@@ -75,7 +78,10 @@ class Target:
         token = options.get("token") or env.get("AE_PROXY_TOKEN", "")
         ca_file = options.get("ca_file") or env.get("AE_PROXY_CA_FILE")
         tls = _tls_setting() if options.get("tls") is None else options["tls"]
-        return cls(Endpoint(shared.strip(), token.strip(), ca_file, tls), engine, profile)
+        path = options.get("token_file") or env.get("AE_PROXY_TOKEN_FILE")
+        token_file = TokenFile(path) if path and not options.get("token") else None
+        endpoint = Endpoint(shared.strip(), token.strip(), ca_file, tls, token_file=token_file)
+        return cls(endpoint, engine, profile)
 
     @property
     def is_private_engine(self) -> bool:

@@ -12,6 +12,7 @@ from google.protobuf import json_format
 from google.protobuf.message import Message
 
 from ae_grpc import v1alpha as pb
+from ae_grpc.api.labels import Labels
 from ae_grpc.api.scores import measured_scores
 from ae_grpc.api.text import printable, shortened
 from ae_grpc.client.aio import AsyncClient
@@ -40,6 +41,8 @@ def nickname(name: str) -> str:
 async def list_experiments(
     client: AsyncClient,
     *,
+    owner: str = "",
+    labels: Labels | None = None,
     page_size: int = 0,
     allow_stale: bool = False,
     notify: Notify = lambda _: None,
@@ -48,27 +51,30 @@ async def list_experiments(
 
     `notify` hears of sessions that cannot be read.
     """
+    stored = functools.partial(_known, client, owner, labels)
     if client.engine:
         unreachable: list[str] = []
         everywhere = SessionName.under(client.engine, ANY)
         try:
             listed = client.list_experiments(
-                everywhere, page_size=page_size, on_unreachable=unreachable.append
+                everywhere,
+                owner=owner,
+                labels=labels,
+                page_size=page_size,
+                on_unreachable=unreachable.append,
             )
             found = [each async for each in listed]
         except Error:
             if not allow_stale:
                 raise
-            return await _known(client)
+            return await stored()
         if unreachable:
             notify(await _unreachable_notice(client, unreachable))
             if allow_stale:
-                known = await _known(client)
+                known = await stored()
                 found += [each for each in known if SessionName.within(each.name) in unreachable]
         return _newest_first(found)
-    return [
-        await client.get_experiment(each.name, allow_stale=True) for each in await _known(client)
-    ]
+    return [await client.get_experiment(each.name, allow_stale=True) for each in await stored()]
 
 
 async def _unreachable_notice(client: AsyncClient, sessions: list[str]) -> str:
@@ -167,8 +173,10 @@ async def _program_in(client: AsyncClient, experiment: str, wanted: str) -> str 
     return _only(wanted, [each.name async for each in programs])
 
 
-async def _known(client: AsyncClient) -> list[pb.AlphaEvolveExperiment]:
-    found = client.list_known_experiments(client.engine, page_size=1000)
+async def _known(
+    client: AsyncClient, owner: str = "", labels: Labels | None = None
+) -> list[pb.AlphaEvolveExperiment]:
+    found = client.list_known_experiments(client.engine, owner=owner, labels=labels, page_size=1000)
     return _newest_first([each async for each in found])
 
 

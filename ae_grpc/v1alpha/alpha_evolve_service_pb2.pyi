@@ -74,10 +74,28 @@ class ListAlphaEvolveExperimentsRequest(google.protobuf.message.Message):
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    @typing.final
+    class LabelsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     PARENT_FIELD_NUMBER: builtins.int
     PAGE_SIZE_FIELD_NUMBER: builtins.int
     PAGE_TOKEN_FIELD_NUMBER: builtins.int
     RETURN_PARTIAL_SUCCESS_FIELD_NUMBER: builtins.int
+    OWNER_FIELD_NUMBER: builtins.int
+    LABELS_FIELD_NUMBER: builtins.int
     parent: builtins.str
     """The session. With `-` as its ID, a page holds the experiments of `page_size` sessions."""
     page_size: builtins.int
@@ -88,6 +106,12 @@ class ListAlphaEvolveExperimentsRequest(google.protobuf.message.Message):
     """With `-` as the session's ID: name a session that cannot be read in `unreachable`, and list the
     others. Otherwise its error is the call's.
     """
+    owner: builtins.str
+    """List only those of this owner."""
+    @property
+    def labels(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """List only those that have all of these labels."""
+
     def __init__(
         self,
         *,
@@ -95,8 +119,10 @@ class ListAlphaEvolveExperimentsRequest(google.protobuf.message.Message):
         page_size: builtins.int = ...,
         page_token: builtins.str = ...,
         return_partial_success: builtins.bool = ...,
+        owner: builtins.str = ...,
+        labels: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["page_size", b"page_size", "page_token", b"page_token", "parent", b"parent", "return_partial_success", b"return_partial_success"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["labels", b"labels", "owner", b"owner", "page_size", b"page_size", "page_token", b"page_token", "parent", b"parent", "return_partial_success", b"return_partial_success"]) -> None: ...
 
 global___ListAlphaEvolveExperimentsRequest = ListAlphaEvolveExperimentsRequest
 

@@ -25,7 +25,7 @@ class _ErrorReasonEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._En
     ERROR_REASON_UNSPECIFIED: _ErrorReason.ValueType  # 0
     """The status code says all that is known."""
     ERROR_REASON_BAD_TOKEN: _ErrorReason.ValueType  # 1
-    """The call did not carry the proxy's token."""
+    """The call carried no token, or one that is unknown, expired or revoked."""
     ERROR_REASON_PROJECT_NOT_ALLOWED: _ErrorReason.ValueType  # 2
     """The proxy is confined to other projects."""
     ERROR_REASON_SHUTTING_DOWN: _ErrorReason.ValueType  # 3
@@ -76,6 +76,14 @@ class _ErrorReasonEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._En
     """The local engine's model refuses the key, has no credit or is down. The experiment still takes
     results, and goes on by itself once the model answers.
     """
+    ERROR_REASON_ROLE_TOO_LOW: _ErrorReason.ValueType  # 26
+    """The caller's token has a role that does not allow this call."""
+    ERROR_REASON_OUT_OF_SCOPE: _ErrorReason.ValueType  # 27
+    """The caller's token is bound to other projects, experiments or labels."""
+    ERROR_REASON_RATE_LIMITED: _ErrorReason.ValueType  # 28
+    """The caller's token is over its rate. Try again after the time in the RetryInfo."""
+    ERROR_REASON_OWNER_BUDGET_SPENT: _ErrorReason.ValueType  # 29
+    """What is left of the budget of the experiment's owner does not cover the experiment."""
 
 class ErrorReason(_ErrorReason, metaclass=_ErrorReasonEnumTypeWrapper):
     """Why a call failed, so that no caller has to match on an error's text.
@@ -88,7 +96,7 @@ class ErrorReason(_ErrorReason, metaclass=_ErrorReasonEnumTypeWrapper):
 ERROR_REASON_UNSPECIFIED: ErrorReason.ValueType  # 0
 """The status code says all that is known."""
 ERROR_REASON_BAD_TOKEN: ErrorReason.ValueType  # 1
-"""The call did not carry the proxy's token."""
+"""The call carried no token, or one that is unknown, expired or revoked."""
 ERROR_REASON_PROJECT_NOT_ALLOWED: ErrorReason.ValueType  # 2
 """The proxy is confined to other projects."""
 ERROR_REASON_SHUTTING_DOWN: ErrorReason.ValueType  # 3
@@ -139,4 +147,12 @@ ERROR_REASON_MODEL_UNAVAILABLE: ErrorReason.ValueType  # 25
 """The local engine's model refuses the key, has no credit or is down. The experiment still takes
 results, and goes on by itself once the model answers.
 """
+ERROR_REASON_ROLE_TOO_LOW: ErrorReason.ValueType  # 26
+"""The caller's token has a role that does not allow this call."""
+ERROR_REASON_OUT_OF_SCOPE: ErrorReason.ValueType  # 27
+"""The caller's token is bound to other projects, experiments or labels."""
+ERROR_REASON_RATE_LIMITED: ErrorReason.ValueType  # 28
+"""The caller's token is over its rate. Try again after the time in the RetryInfo."""
+ERROR_REASON_OWNER_BUDGET_SPENT: ErrorReason.ValueType  # 29
+"""What is left of the budget of the experiment's owner does not cover the experiment."""
 global___ErrorReason = ErrorReason

@@ -63,6 +63,22 @@ class AlphaEvolveExperiment(google.protobuf.message.Message):
     FAILED: AlphaEvolveExperiment.State.ValueType  # 5
     """Ended by an error in the service. Only on the local engine can it be resumed."""
 
+    @typing.final
+    class LabelsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     NAME_FIELD_NUMBER: builtins.int
     CREATE_TIME_FIELD_NUMBER: builtins.int
     CONFIG_FIELD_NUMBER: builtins.int
@@ -72,6 +88,8 @@ class AlphaEvolveExperiment(google.protobuf.message.Message):
     GENERATOR_FIELD_NUMBER: builtins.int
     FAILURE_REASON_FIELD_NUMBER: builtins.int
     STOP_FIELD_NUMBER: builtins.int
+    OWNER_FIELD_NUMBER: builtins.int
+    LABELS_FIELD_NUMBER: builtins.int
     name: builtins.str
     """The resource name, which the service chooses."""
     state: global___AlphaEvolveExperiment.State.ValueType
@@ -85,6 +103,10 @@ class AlphaEvolveExperiment(google.protobuf.message.Message):
     failure_reason: builtins.str
     """Why the local engine made the experiment FAILED or, while it is RUNNING, why it waits for its
     model. Google has no such field.
+    """
+    owner: builtins.str
+    """The ID of the token that made it or first started it through this proxy, and whose budget it
+    uses. Google has no such field.
     """
     @property
     def create_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
@@ -102,6 +124,10 @@ class AlphaEvolveExperiment(google.protobuf.message.Message):
     def stop(self) -> ae_grpc.v1alpha.budget_pb2.Stop:
         """Set while the experiment is stopped. Google has no such field, and its `state` does not change."""
 
+    @property
+    def labels(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """What LaunchExperiment or SetLabels gave it. Only this proxy knows them."""
+
     def __init__(
         self,
         *,
@@ -114,9 +140,11 @@ class AlphaEvolveExperiment(google.protobuf.message.Message):
         generator: builtins.str = ...,
         failure_reason: builtins.str = ...,
         stop: ae_grpc.v1alpha.budget_pb2.Stop | None = ...,
+        owner: builtins.str = ...,
+        labels: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["config", b"config", "create_time", b"create_time", "stats", b"stats", "stop", b"stop"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["config", b"config", "create_time", b"create_time", "failure_reason", b"failure_reason", "generator", b"generator", "initial_alpha_evolve_program", b"initial_alpha_evolve_program", "name", b"name", "state", b"state", "stats", b"stats", "stop", b"stop"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["config", b"config", "create_time", b"create_time", "failure_reason", b"failure_reason", "generator", b"generator", "initial_alpha_evolve_program", b"initial_alpha_evolve_program", "labels", b"labels", "name", b"name", "owner", b"owner", "state", b"state", "stats", b"stats", "stop", b"stop"]) -> None: ...
 
 global___AlphaEvolveExperiment = AlphaEvolveExperiment
 

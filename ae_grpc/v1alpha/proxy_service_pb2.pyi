@@ -124,7 +124,8 @@ class LaunchExperimentRequest(google.protobuf.message.Message):
     parent: builtins.str
     """The engine. It may be left out on the local engine."""
     request_id: builtins.str
-    """Names this launch, in at most 128 characters. Without one, every call launches anew.
+    """Names this launch among those of the caller's token, in at most 128 characters. Without one,
+    every call launches anew.
     A repeat may leave out all other fields, but another proxy needs `parent`, and all of them if
     the launch was interrupted. ALREADY_EXISTS if a repeat asks for something else.
     """
@@ -201,6 +202,27 @@ class LaunchExperimentRequest(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["budget", b"budget", "config", b"config", "evaluation_setup", b"evaluation_setup", "experiment", b"experiment", "labels", b"labels", "main_metric", b"main_metric", "minimized_metrics", b"minimized_metrics", "origin", b"origin", "parent", b"parent", "request_id", b"request_id", "seed", b"seed", "seed_evaluation", b"seed_evaluation", "seed_measurements", b"seed_measurements", "task_key", b"task_key", "task_version", b"task_version"]) -> None: ...
 
 global___LaunchExperimentRequest = LaunchExperimentRequest
+
+@typing.final
+class BeginLaunchRequest(google.protobuf.message.Message):
+    """The request of BeginLaunch."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    LAUNCH_FIELD_NUMBER: builtins.int
+    @property
+    def launch(self) -> global___LaunchExperimentRequest:
+        """The launch. A repeat of its `request_id` returns the same operation, and tries a failed one again."""
+
+    def __init__(
+        self,
+        *,
+        launch: global___LaunchExperimentRequest | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["launch", b"launch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["launch", b"launch"]) -> None: ...
+
+global___BeginLaunchRequest = BeginLaunchRequest
 
 @typing.final
 class Origin(google.protobuf.message.Message):
@@ -1443,6 +1465,54 @@ class SetBudgetRequest(google.protobuf.message.Message):
 global___SetBudgetRequest = SetBudgetRequest
 
 @typing.final
+class SetLabelsRequest(google.protobuf.message.Message):
+    """The request of SetLabels."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class LabelsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    NAME_FIELD_NUMBER: builtins.int
+    LABELS_FIELD_NUMBER: builtins.int
+    REMOVE_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    """The experiment."""
+    @property
+    def labels(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """The labels to add or change. A key is 1 to 63 lower-case letters, digits, `-` and `_`, and begins
+        with a letter. A value is up to 63 of the same, or `.`.
+        """
+
+    @property
+    def remove(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The keys to remove."""
+
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        labels: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        remove: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["labels", b"labels", "name", b"name", "remove", b"remove"]) -> None: ...
+
+global___SetLabelsRequest = SetLabelsRequest
+
+@typing.final
 class ChooseOriginRequest(google.protobuf.message.Message):
     """The request of ChooseOrigin."""
 
@@ -1736,23 +1806,49 @@ class ListKnownExperimentsRequest(google.protobuf.message.Message):
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    @typing.final
+    class LabelsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     PAGE_SIZE_FIELD_NUMBER: builtins.int
     PAGE_TOKEN_FIELD_NUMBER: builtins.int
     PARENT_FIELD_NUMBER: builtins.int
+    OWNER_FIELD_NUMBER: builtins.int
+    LABELS_FIELD_NUMBER: builtins.int
     page_size: builtins.int
     """The most experiments to return: 100 if unset, and never more than 1,000."""
     page_token: builtins.str
     """The `next_page_token` of the page before."""
     parent: builtins.str
     """The engine; empty for all."""
+    owner: builtins.str
+    """List only those of this owner."""
+    @property
+    def labels(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """List only those that have all of these labels."""
+
     def __init__(
         self,
         *,
         page_size: builtins.int = ...,
         page_token: builtins.str = ...,
         parent: builtins.str = ...,
+        owner: builtins.str = ...,
+        labels: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["page_size", b"page_size", "page_token", b"page_token", "parent", b"parent"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["labels", b"labels", "owner", b"owner", "page_size", b"page_size", "page_token", b"page_token", "parent", b"parent"]) -> None: ...
 
 global___ListKnownExperimentsRequest = ListKnownExperimentsRequest
 

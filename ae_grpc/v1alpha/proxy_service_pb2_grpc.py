@@ -6,6 +6,7 @@ import warnings
 from ae_grpc.v1alpha import budget_pb2 as ae__grpc_dot_v1alpha_dot_budget__pb2
 from ae_grpc.v1alpha import experiment_pb2 as ae__grpc_dot_v1alpha_dot_experiment__pb2
 from ae_grpc.v1alpha import proxy_service_pb2 as ae__grpc_dot_v1alpha_dot_proxy__service__pb2
+from google.longrunning import operations_pb2 as google_dot_longrunning_dot_operations__pb2
 
 GRPC_GENERATED_VERSION = '1.65.5'
 GRPC_VERSION = grpc.__version__
@@ -49,6 +50,11 @@ class ProxyServiceStub(object):
                 '/ae_grpc.v1alpha.ProxyService/LaunchExperiment',
                 request_serializer=ae__grpc_dot_v1alpha_dot_proxy__service__pb2.LaunchExperimentRequest.SerializeToString,
                 response_deserializer=ae__grpc_dot_v1alpha_dot_proxy__service__pb2.Launch.FromString,
+                _registered_method=True)
+        self.BeginLaunch = channel.unary_unary(
+                '/ae_grpc.v1alpha.ProxyService/BeginLaunch',
+                request_serializer=ae__grpc_dot_v1alpha_dot_proxy__service__pb2.BeginLaunchRequest.SerializeToString,
+                response_deserializer=google_dot_longrunning_dot_operations__pb2.Operation.FromString,
                 _registered_method=True)
         self.FindLaunch = channel.unary_unary(
                 '/ae_grpc.v1alpha.ProxyService/FindLaunch',
@@ -120,6 +126,11 @@ class ProxyServiceStub(object):
                 request_serializer=ae__grpc_dot_v1alpha_dot_proxy__service__pb2.SetBudgetRequest.SerializeToString,
                 response_deserializer=ae__grpc_dot_v1alpha_dot_budget__pb2.Budget.FromString,
                 _registered_method=True)
+        self.SetLabels = channel.unary_unary(
+                '/ae_grpc.v1alpha.ProxyService/SetLabels',
+                request_serializer=ae__grpc_dot_v1alpha_dot_proxy__service__pb2.SetLabelsRequest.SerializeToString,
+                response_deserializer=ae__grpc_dot_v1alpha_dot_experiment__pb2.AlphaEvolveExperiment.FromString,
+                _registered_method=True)
         self.ChooseOrigin = channel.unary_unary(
                 '/ae_grpc.v1alpha.ProxyService/ChooseOrigin',
                 request_serializer=ae__grpc_dot_v1alpha_dot_proxy__service__pb2.ChooseOriginRequest.SerializeToString,
@@ -177,6 +188,14 @@ class ProxyServiceServicer(object):
     def LaunchExperiment(self, request, context):
         """Creates a session, an experiment and its seed, and starts it. The launch goes on if the caller
         leaves. Repeating the call, through any proxy, continues it from the step that it had reached.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def BeginLaunch(self, request, context):
+        """LaunchExperiment as a long-running operation. It answers once the request is checked and on
+        disk, and the launch then goes on through outages and restarts.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -284,6 +303,13 @@ class ProxyServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def SetLabels(self, request, context):
+        """Adds, changes or removes labels of an experiment, and leaves its others as they are.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ChooseOrigin(self, request, context):
         """Picks an experiment's best and most varied programs, for LaunchExperiment on any proxy.
         """
@@ -355,6 +381,11 @@ def add_ProxyServiceServicer_to_server(servicer, server):
                     request_deserializer=ae__grpc_dot_v1alpha_dot_proxy__service__pb2.LaunchExperimentRequest.FromString,
                     response_serializer=ae__grpc_dot_v1alpha_dot_proxy__service__pb2.Launch.SerializeToString,
             ),
+            'BeginLaunch': grpc.unary_unary_rpc_method_handler(
+                    servicer.BeginLaunch,
+                    request_deserializer=ae__grpc_dot_v1alpha_dot_proxy__service__pb2.BeginLaunchRequest.FromString,
+                    response_serializer=google_dot_longrunning_dot_operations__pb2.Operation.SerializeToString,
+            ),
             'FindLaunch': grpc.unary_unary_rpc_method_handler(
                     servicer.FindLaunch,
                     request_deserializer=ae__grpc_dot_v1alpha_dot_proxy__service__pb2.FindLaunchRequest.FromString,
@@ -424,6 +455,11 @@ def add_ProxyServiceServicer_to_server(servicer, server):
                     servicer.SetBudget,
                     request_deserializer=ae__grpc_dot_v1alpha_dot_proxy__service__pb2.SetBudgetRequest.FromString,
                     response_serializer=ae__grpc_dot_v1alpha_dot_budget__pb2.Budget.SerializeToString,
+            ),
+            'SetLabels': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetLabels,
+                    request_deserializer=ae__grpc_dot_v1alpha_dot_proxy__service__pb2.SetLabelsRequest.FromString,
+                    response_serializer=ae__grpc_dot_v1alpha_dot_experiment__pb2.AlphaEvolveExperiment.SerializeToString,
             ),
             'ChooseOrigin': grpc.unary_unary_rpc_method_handler(
                     servicer.ChooseOrigin,
@@ -502,6 +538,33 @@ class ProxyService(object):
             '/ae_grpc.v1alpha.ProxyService/LaunchExperiment',
             ae__grpc_dot_v1alpha_dot_proxy__service__pb2.LaunchExperimentRequest.SerializeToString,
             ae__grpc_dot_v1alpha_dot_proxy__service__pb2.Launch.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def BeginLaunch(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ae_grpc.v1alpha.ProxyService/BeginLaunch',
+            ae__grpc_dot_v1alpha_dot_proxy__service__pb2.BeginLaunchRequest.SerializeToString,
+            google_dot_longrunning_dot_operations__pb2.Operation.FromString,
             options,
             channel_credentials,
             insecure,
@@ -880,6 +943,33 @@ class ProxyService(object):
             '/ae_grpc.v1alpha.ProxyService/SetBudget',
             ae__grpc_dot_v1alpha_dot_proxy__service__pb2.SetBudgetRequest.SerializeToString,
             ae__grpc_dot_v1alpha_dot_budget__pb2.Budget.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetLabels(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ae_grpc.v1alpha.ProxyService/SetLabels',
+            ae__grpc_dot_v1alpha_dot_proxy__service__pb2.SetLabelsRequest.SerializeToString,
+            ae__grpc_dot_v1alpha_dot_experiment__pb2.AlphaEvolveExperiment.FromString,
             options,
             channel_credentials,
             insecure,

@@ -8,6 +8,7 @@ import ae_grpc.v1alpha.budget_pb2
 import ae_grpc.v1alpha.experiment_pb2
 import ae_grpc.v1alpha.proxy_service_pb2
 import collections.abc
+import google.longrunning.operations_pb2
 import grpc
 import grpc.aio
 import typing
@@ -33,6 +34,14 @@ class ProxyServiceStub:
     ]
     """Creates a session, an experiment and its seed, and starts it. The launch goes on if the caller
     leaves. Repeating the call, through any proxy, continues it from the step that it had reached.
+    """
+
+    BeginLaunch: grpc.UnaryUnaryMultiCallable[
+        ae_grpc.v1alpha.proxy_service_pb2.BeginLaunchRequest,
+        google.longrunning.operations_pb2.Operation,
+    ]
+    """LaunchExperiment as a long-running operation. It answers once the request is checked and on
+    disk, and the launch then goes on through outages and restarts.
     """
 
     FindLaunch: grpc.UnaryUnaryMultiCallable[
@@ -127,6 +136,12 @@ class ProxyServiceStub:
     ]
     """Replaces an experiment's limits and prices. It does not resume one that is stopped."""
 
+    SetLabels: grpc.UnaryUnaryMultiCallable[
+        ae_grpc.v1alpha.proxy_service_pb2.SetLabelsRequest,
+        ae_grpc.v1alpha.experiment_pb2.AlphaEvolveExperiment,
+    ]
+    """Adds, changes or removes labels of an experiment, and leaves its others as they are."""
+
     ChooseOrigin: grpc.UnaryUnaryMultiCallable[
         ae_grpc.v1alpha.proxy_service_pb2.ChooseOriginRequest,
         ae_grpc.v1alpha.proxy_service_pb2.Origin,
@@ -194,6 +209,14 @@ class ProxyServiceAsyncStub:
     ]
     """Creates a session, an experiment and its seed, and starts it. The launch goes on if the caller
     leaves. Repeating the call, through any proxy, continues it from the step that it had reached.
+    """
+
+    BeginLaunch: grpc.aio.UnaryUnaryMultiCallable[
+        ae_grpc.v1alpha.proxy_service_pb2.BeginLaunchRequest,
+        google.longrunning.operations_pb2.Operation,
+    ]
+    """LaunchExperiment as a long-running operation. It answers once the request is checked and on
+    disk, and the launch then goes on through outages and restarts.
     """
 
     FindLaunch: grpc.aio.UnaryUnaryMultiCallable[
@@ -288,6 +311,12 @@ class ProxyServiceAsyncStub:
     ]
     """Replaces an experiment's limits and prices. It does not resume one that is stopped."""
 
+    SetLabels: grpc.aio.UnaryUnaryMultiCallable[
+        ae_grpc.v1alpha.proxy_service_pb2.SetLabelsRequest,
+        ae_grpc.v1alpha.experiment_pb2.AlphaEvolveExperiment,
+    ]
+    """Adds, changes or removes labels of an experiment, and leaves its others as they are."""
+
     ChooseOrigin: grpc.aio.UnaryUnaryMultiCallable[
         ae_grpc.v1alpha.proxy_service_pb2.ChooseOriginRequest,
         ae_grpc.v1alpha.proxy_service_pb2.Origin,
@@ -357,6 +386,16 @@ class ProxyServiceServicer(metaclass=abc.ABCMeta):
     ) -> typing.Union[ae_grpc.v1alpha.proxy_service_pb2.Launch, collections.abc.Awaitable[ae_grpc.v1alpha.proxy_service_pb2.Launch]]:
         """Creates a session, an experiment and its seed, and starts it. The launch goes on if the caller
         leaves. Repeating the call, through any proxy, continues it from the step that it had reached.
+        """
+
+    @abc.abstractmethod
+    def BeginLaunch(
+        self,
+        request: ae_grpc.v1alpha.proxy_service_pb2.BeginLaunchRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[google.longrunning.operations_pb2.Operation, collections.abc.Awaitable[google.longrunning.operations_pb2.Operation]]:
+        """LaunchExperiment as a long-running operation. It answers once the request is checked and on
+        disk, and the launch then goes on through outages and restarts.
         """
 
     @abc.abstractmethod
@@ -478,6 +517,14 @@ class ProxyServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[ae_grpc.v1alpha.budget_pb2.Budget, collections.abc.Awaitable[ae_grpc.v1alpha.budget_pb2.Budget]]:
         """Replaces an experiment's limits and prices. It does not resume one that is stopped."""
+
+    @abc.abstractmethod
+    def SetLabels(
+        self,
+        request: ae_grpc.v1alpha.proxy_service_pb2.SetLabelsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[ae_grpc.v1alpha.experiment_pb2.AlphaEvolveExperiment, collections.abc.Awaitable[ae_grpc.v1alpha.experiment_pb2.AlphaEvolveExperiment]]:
+        """Adds, changes or removes labels of an experiment, and leaves its others as they are."""
 
     @abc.abstractmethod
     def ChooseOrigin(

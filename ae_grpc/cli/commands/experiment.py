@@ -10,6 +10,7 @@ from google.protobuf.message import Message
 from ae_grpc import v1alpha as pb
 from ae_grpc.api.budget import limits_in, overlaid, spell_limits, spell_stop
 from ae_grpc.api.fields import ENDED, ExperimentState, state_name
+from ae_grpc.api.labels import parse_labels, spell_labels
 from ae_grpc.cli.arguments import (
     Experiment,
     ExperimentOrNewest,
@@ -158,6 +159,8 @@ async def describe(
         "Title": found.config.title,
         "State": f"{state_name(found)} {why}",
         "Created": f"{found.create_time.ToDatetime():%Y-%m-%d %H:%M} UTC",
+        "Owner": found.owner,
+        "Labels": spell_labels(found.labels),
         "Generator": found.generator
         or ", ".join(each.name for each in found.config.generation_settings.models),
         "Metrics": ", ".join(
@@ -185,10 +188,23 @@ async def describe(
 
 @experiment.command("list")
 @command
-async def list_all(ae: Invocation, page_size: PageSize = 100, allow_stale: Stale = False) -> None:
+async def list_all(
+    ae: Invocation,
+    owner: Annotated[str, typer.Option(help="Only those of this token.")] = "",
+    label: Annotated[
+        list[str] | None, typer.Option(help="Only those with this label.", metavar="KEY=VALUE")
+    ] = None,
+    page_size: PageSize = 100,
+    allow_stale: Stale = False,
+) -> None:
     """List experiments, newest first."""
     found = await list_experiments(
-        ae.client, page_size=page_size, allow_stale=allow_stale, notify=ae.output.notice
+        ae.client,
+        owner=owner,
+        labels=parse_labels(label),
+        page_size=page_size,
+        allow_stale=allow_stale,
+        notify=ae.output.notice,
     )
     rows = (
         (
@@ -197,10 +213,12 @@ async def list_all(ae: Invocation, page_size: PageSize = 100, allow_stale: Stale
             state_name(each),
             f"{each.stats.evaluated_candidates_count}/{each.config.run_settings.max_programs}",
             f"{each.create_time.ToDatetime():%Y-%m-%d %H:%M}",
+            each.owner,
+            spell_labels(each.labels),
         )
         for each in found
     )
-    headings = "Nickname", "Title", "State", "Programs", "Created (UTC)"
+    headings = "Nickname", "Title", "State", "Programs", "Created (UTC)", "Owner", "Labels"
     ae.output.result(
         [as_json(each) for each in found],
         table(headings, rows) if found else "There are no experiments.",
@@ -269,6 +287,21 @@ async def budget(
         f"Prices: {', '.join(prices) or 'none'}.",
         f"Spent: {describe_spending(summary.spending)}.",
     )
+
+
+@experiment.command()
+@command
+async def label(
+    ae: Invocation,
+    experiment: Experiment,
+    labels: Annotated[list[str] | None, typer.Argument(help="KEY=VALUE, to add or change.")] = None,
+    remove: Annotated[list[str] | None, typer.Option(help="Remove one.", metavar="KEY")] = None,
+) -> None:
+    """Change an experiment's labels, by which lists filter and workers find it."""
+    name = await find_experiment(ae.client, experiment)
+    found = await ae.client.set_labels(name, parse_labels(labels), remove or ())
+    said = spell_labels(found.labels) or "no labels"
+    ae.output.result(as_json(found), f"{nickname(name)} has {said}.")
 
 
 @experiment.command()

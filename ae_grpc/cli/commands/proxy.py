@@ -11,6 +11,7 @@ from rich.text import Text
 
 from ae_grpc import v1alpha as pb
 from ae_grpc.api.state_folder import StateFolder
+from ae_grpc.cli.commands.token import audit, token
 from ae_grpc.cli.invocation import Invocation, command
 from ae_grpc.cli.output import table, text
 from ae_grpc.client.other_clients import write_credentials
@@ -20,6 +21,8 @@ from ae_grpc.names import ExperimentName, ProgramName
 from ae_grpc.results.lookup import as_json, nickname, submission_as_json, undelivered
 
 proxy = typer.Typer(no_args_is_help=True)
+proxy.add_typer(token, name="token")
+proxy.command()(audit)
 
 _Programs = Annotated[
     list[str] | None, typer.Argument(help="Program IDs or names. Default: every rejected result.")
@@ -101,10 +104,10 @@ def credentials(
     ] = None,
 ) -> None:
     """Write a file with which Google's own clients can call a proxy's REST API."""
-    token = StateFolder(state).read_token() if state else os.environ.get("AE_PROXY_TOKEN", "")
-    if not token.strip():
+    secret = StateFolder(state).read_token() if state else os.environ.get("AE_PROXY_TOKEN", "")
+    if not secret.strip():
         raise Error("There is no token to write.", remedy="Set AE_PROXY_TOKEN, or give --state.")
-    write_credentials(file, token.strip())
+    write_credentials(file, secret.strip())
     path = str(file.absolute())
     ae.output.result({"file": path}, f"export GOOGLE_APPLICATION_CREDENTIALS={shlex.quote(path)}")
 

@@ -108,10 +108,14 @@ class Route:
         fields = {self.body: http.body} if self.body not in ("", "*") else http.body
         if not isinstance(fields, dict):
             raise InvalidArgumentError("Invalid JSON payload received: expected an object.")
-        query = {
-            key: _BOOLEANS.get(text, text) if key in _FLAGS else text
-            for key, text in http.query.items()
-        }
+        if "labels" in http.query:
+            raise InvalidArgumentError("Give each label as labels.KEY=VALUE.")
+        query: dict[str, Any] = {}
+        for key, text in http.query.items():
+            if key.startswith("labels."):
+                query.setdefault("labels", {})[key.removeprefix("labels.")] = text
+            else:
+                query[key] = _BOOLEANS.get(text, text) if key in _FLAGS else text
         fields = {**query, **fields, self.field: self.name_in(http.verb, http.path)}
         try:
             return json_format.ParseDict(fields, self.request_type())

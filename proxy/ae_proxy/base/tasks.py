@@ -17,7 +17,7 @@ from ae_proxy.base.settings import Settings
 
 T = TypeVar("T")
 _log = logging.getLogger(__name__)
-_log = logging.getLogger(__name__)
+ANY_TOPIC = object()
 # One pass of a loop. It returns the seconds until the next, or None once the loop's work is done.
 Pass = Callable[[], Awaitable[float | None]]
 
@@ -89,8 +89,9 @@ class Signals:
         return self._events.setdefault(topic, asyncio.Event())
 
     def notify(self, topic: Hashable) -> None:
-        if event := self._events.pop(topic, None):
-            event.set()
+        for each in (topic, ANY_TOPIC):
+            if event := self._events.pop(each, None):
+                event.set()
 
     async def wait(self, news: asyncio.Event, timeout: float | None = None) -> None:
         """Returns on news or after `timeout`. Raises at shutdown, which ends every waiting loop."""

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from ae_grpc import v1alpha as pb
@@ -12,7 +12,7 @@ from ae_grpc.names import ExperimentName
 from ae_proxy.base.database import Database, Transaction
 from ae_proxy.base.settings import Settings
 from ae_proxy.base.tasks import Tasks
-from ae_proxy.store import experiments
+from ae_proxy.store import experiments, owners
 from ae_proxy.store.experiments import Experiment
 from ae_proxy.telemetry.metrics import Metrics
 from ae_proxy.upstream.gateway import Gateway
@@ -82,11 +82,9 @@ class ExperimentCache:
         """Says how long paced reads may go without asking upstream."""
         self._pace[name] = seconds
 
-    def add_stops(self, listed: Iterable[pb.AlphaEvolveExperiment]) -> None:
-        """Marks those of upstream's that the proxy has stopped."""
-        for each in listed:
-            if (stored := self.stored(each.name)) and (stop := stored.stop):
-                each.stop.CopyFrom(stop)
+    def annotated(self, listed: pb.AlphaEvolveExperiment) -> pb.AlphaEvolveExperiment:
+        """Adds its stop, owner and labels to one from upstream's list."""
+        return stored.annotate(listed) if (stored := self.stored(listed.name)) else listed
 
     def mark_changed(self, name: str) -> None:
         """Makes the next read go upstream."""
@@ -102,10 +100,12 @@ class ExperimentCache:
         """Drops an experiment, or all those of a session, with everything that belongs to them."""
 
         def delete(tx: Transaction) -> None:
-            for each in experiments.delete_under(tx, self._projects.canonical(name)):
+            for each in experiments.under(tx, self._projects.canonical(name)):
+                owners.keep_usage(tx, each)
+                experiments.delete(tx, each.id)
                 for by_name in (self._read_at, self._changed_at, self._moved_at, self._pace):
-                    by_name.pop(each, None)
-                self._deleted.add(each)
+                    by_name.pop(each.name, None)
+                self._deleted.add(each.name)
 
         await self._db.write(delete)
         for hook in self.on_forgetting:

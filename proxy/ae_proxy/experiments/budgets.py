@@ -4,8 +4,10 @@ Nothing is spent unless the proxy acquires, so a stop is that it acquires no mor
 is `Steerable` is told too, and keeps within the tokens and the money by itself.
 """
 
+import contextlib
 import math
 import sys
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from google.longrunning import operations_proto_pb2 as lro
@@ -23,13 +25,14 @@ from ae_grpc.api.budget import (
 from ae_grpc.api.fields import ENDED, ExperimentState, seconds_in
 from ae_grpc.api.scores import MeasuredScores, failure_of, main_metric, scores_of, to_upstream
 from ae_grpc.errors import FailedPreconditionError, InvalidArgumentError
-from ae_proxy.base.database import Connection, Database
+from ae_proxy.base.database import Connection, Database, Transaction
 from ae_proxy.base.settings import Clock
 from ae_proxy.base.tasks import Tasks
 from ae_proxy.cache.experiments import ExperimentCache
 from ae_proxy.experiments.accounts import account_of, halted_at, in_hand
+from ae_proxy.experiments.allowances import Allowances, planned_for
 from ae_proxy.experiments.operations import Operations
-from ae_proxy.store import catalog, experiments, submissions
+from ae_proxy.store import audit, catalog, experiments, owners, submissions
 from ae_proxy.store.experiments import Experiment
 from ae_proxy.upstream import Steerable
 
@@ -43,29 +46,38 @@ class Budgets:
     _steerable: Steerable | None
     _experiments: ExperimentCache
     _operations: Operations
+    _allowances: Allowances
     _tasks: Tasks
     _clock: Clock
 
-    async def set(self, name: str, budget: pb.Budget) -> None:
+    async def set(self, name: str, budget: pb.Budget) -> pb.Budget:
+        """Returns the budget as it holds, within its owner's."""
         check_budget(budget)
 
-        async def change() -> None:
-            experiment = await self._experiments.find(name)
-            async with self._tasks.lock(("steer", experiment.id)):
-                if self._steerable:
-                    await self._steerable.set_budget(experiment.name, budget)
-                await self._db.run(experiments.set_budget, experiment.id, budget)
+        async def change() -> pb.Budget:
+            async with self._steering(await self._experiments.find(name)) as experiment:
+                return await self._set(experiment, budget)
 
-        await self._tasks.share(object(), change)
+        return await self._tasks.share(object(), change)
+
+    async def start(self, request: pb.StartExperimentRequest) -> lro.Operation:
+        async def begin() -> lro.Operation:
+            async with self._steering(await self._experiments.find(request.name)) as experiment:
+                await self._reserve(experiment)
+            return await self._operations.begin(request)
+
+        return await self._tasks.share(object(), begin)
 
     def check_launch(
         self,
         request: pb.LaunchExperimentRequest,
         run: pb.AlphaEvolveExperimentConfig.RunSettings,
         scoring: pb.Scoring,
+        owner: str,
     ) -> None:
         """Google fills every slot at the start, so it would bill for a run that stops at once."""
-        budget, metric = request.budget, main_metric(scoring)
+        budget = self._allowances.fit(owner, request.budget, run.max_programs - 1)
+        metric = main_metric(scoring)
         if self._steerable:
             return
         seed = to_upstream(MeasuredScores(scores_of(request.seed_evaluation)), scoring)[metric]
@@ -114,6 +126,30 @@ class Budgets:
                 await self._stop(each.id)
         return _INTERVAL
 
+    @contextlib.asynccontextmanager
+    async def _steering(self, experiment: Experiment) -> AsyncIterator[Experiment]:
+        """Gives the experiment as it is once nobody else changes it or draws on the same budget."""
+        owner = self._allowances.applies_to(experiment.owner) and experiment.owner
+        async with (
+            self._tasks.lock(("owner", owner)) if owner else contextlib.nullcontext(),
+            self._tasks.lock(("steer", experiment.id)),
+        ):
+            yield experiments.by_id(self._db.read, experiment.id)
+
+    async def _set(self, experiment: Experiment, budget: pb.Budget) -> pb.Budget:
+        owner, planned = experiment.owner, planned_for(experiment)
+        budget = self._allowances.fit(owner, budget, planned, experiment.id)
+        if self._steerable:
+            await self._steerable.set_budget(experiment.name, budget)
+        await self._db.run(experiments.set_budget, experiment.id, budget)
+        return budget
+
+    async def _reserve(self, experiment: Experiment) -> None:
+        """Sets its limits aside from its owner's budget, if there is one."""
+        if self._allowances.applies_to(experiment.owner):
+            await self._set(experiment, experiment.budget)
+            await self._db.run(owners.mark_reserved, experiment.id)
+
     def _room(self, experiment: Experiment) -> dict[Reason.ValueType, int]:
         """Returns, by limit, for how many more candidates there is room."""
         db, budget, metric = self._db.read, experiment.budget, main_metric(experiment.scoring)
@@ -137,7 +173,12 @@ class Budgets:
             if self._steerable:
                 await self._steerable.stop(experiment.name, stop)
                 await self._experiments.get(experiment.name, max_age=0)
-            await self._db.run(experiments.set_stop, row_id, stop)
+            await self._db.run(self._note_stop, experiment, stop)
+
+    def _note_stop(self, tx: Transaction, experiment: Experiment, stop: pb.Stop) -> None:
+        experiments.set_stop(tx, experiment.id, stop)
+        if stop.limit and not experiment.stop:
+            audit.add_own(tx, self._clock(), "StopExperiment", experiment.name, stop.limit)
 
     def _stop_for(self, experiment: Experiment, *, requested: bool) -> pb.Stop | None:
         """Returns None if there is nothing to do, as when a limit has just been raised."""
@@ -154,9 +195,10 @@ class Budgets:
         )
 
     async def _resume(self, request: pb.ResumeExperimentRequest) -> lro.Operation:
-        row_id = (await self._experiments.find(request.name)).id
-        async with self._tasks.lock(("steer", row_id)):
-            experiment = await self._experiments.get(request.name, max_age=0)
+        row_id = (found := await self._experiments.find(request.name)).id
+        async with self._steering(found):
+            await self._reserve(await self._experiments.get(request.name, max_age=0))
+            experiment = experiments.by_id(self._db.read, row_id)
             if not (halted := halted_at(self._db.read, experiment)):
                 return await self._operations.begin(request)
             if experiment.stop and (reason := _reached(self._room(experiment))):

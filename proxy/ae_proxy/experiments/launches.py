@@ -9,6 +9,7 @@ from ae_grpc.api.budget import check_budget
 from ae_grpc.api.fields import ExperimentState
 from ae_grpc.api.rpcs import result_of
 from ae_grpc.api.scores import add_measurements, choose_scoring, seed_for_upstream
+from ae_grpc.api.tokens import ADMIN
 from ae_grpc.errors import (
     AbortedError,
     AlreadyExistsError,
@@ -17,6 +18,8 @@ from ae_grpc.errors import (
     NotFoundError,
 )
 from ae_grpc.names import EngineName, id_of
+from ae_proxy.access.callers import own_token
+from ae_proxy.access.scope import Scope, check_may_create, with_own_labels
 from ae_proxy.base.database import Database
 from ae_proxy.base.settings import MAX_LABEL_LENGTH
 from ae_proxy.base.tasks import Tasks
@@ -24,13 +27,14 @@ from ae_proxy.cache.experiments import ExperimentCache
 from ae_proxy.cache.programs import ProgramCache
 from ae_proxy.experiments import launch_sessions as sessions
 from ae_proxy.experiments.budgets import Budgets
-from ae_proxy.experiments.operations import Operations
+from ae_proxy.experiments.operations import Operations, wait_for
 from ae_proxy.experiments.origins import Origins, check_origin, take_seed
 from ae_proxy.experiments.resources import Resources
-from ae_proxy.store import experiments, launches
+from ae_proxy.store import experiments, launches, owners
 from ae_proxy.store.launches import Launch
 from ae_proxy.upstream.projects import Projects
 
+_APART = "\x1f"
 _TAKEN = "This request_id belongs to a launch with another engine, config, seed or metrics."
 
 
@@ -40,6 +44,7 @@ class Launches:
 
     _db: Database
     _projects: Projects
+    _scope: Scope
     _experiments: ExperimentCache
     _programs: ProgramCache
     _resources: Resources
@@ -50,40 +55,67 @@ class Launches:
     _default_engine: str
 
     async def launch(self, request: pb.LaunchExperimentRequest) -> pb.Launch:
+        if made := await self.take(request):
+            return made
+        await self.carry_out(request.request_id)
+        return self.describe(self.load(request.request_id))
+
+    async def take(self, request: pb.LaunchExperimentRequest) -> pb.Launch | None:
+        """Checks and stores the caller's request, and leaves it with the ID that it has here.
+
+        Returns the launch if the request only names one that another proxy has finished.
+        """
         if len(request.request_id) > MAX_LABEL_LENGTH:
             raise InvalidArgumentError(f"request_id is over {MAX_LABEL_LENGTH} characters.")
-        request_id = request.request_id = request.request_id or uuid.uuid4().hex
+        request.request_id = request_id = _own(request.request_id or uuid.uuid4().hex)
+        request.task_key = _own(request.task_key)
         if request.HasField("config") or request.HasField("seed") or request.HasField("origin"):
             await self._register(request)
         elif not launches.by_request_id(self._db.read, request_id):
-            made = await self._find_upstream(request_id, request.parent or self._default_engine)
+            made = await self._find_upstream(request_id, request.parent)
             if made and made.state == pb.Launch.STATE_STARTED:
                 return made
+        self._admitted(self.load(request_id))
+        return None
+
+    async def carry_out(self, request_id: str) -> None:
         await self._tasks.share(("launch", request_id), lambda: self._continue(request_id))
-        return self._describe(self._load(request_id))
 
     async def find(self, request_id: str, engine: str) -> pb.Launch:
         """Looks in the engine for a launch that this proxy did not make."""
-        if launch := launches.by_request_id(self._db.read, request_id):
-            return self._describe(launch)
-        if made := await self._find_upstream(request_id, engine or self._default_engine):
+        if launch := launches.by_request_id(self._db.read, _own(request_id)):
+            return self.describe(self._admitted(launch))
+        if made := await self._find_upstream(_own(request_id), engine):
             return made
         raise NotFoundError("No launch had this request_id.")
 
     def latest_of_task(self, task_key: str) -> pb.Launch:
-        if not task_key or not (launch := launches.latest_of_task(self._db.read, task_key)):
+        if not task_key or not (launch := launches.latest_of_task(self._db.read, _own(task_key))):
             raise NotFoundError("No launch had this task_key.")
-        return self._describe(launch)
+        return self.describe(self._admitted(launch))
+
+    def _admitted(self, launch: Launch) -> Launch:
+        self._scope.admit(launch.request.parent, broad=True)
+        return launch
 
     async def _register(self, request: pb.LaunchExperimentRequest) -> None:
-        config = request.config
+        config, owner = request.config, own_token().id
+        request.labels.update(with_own_labels(request.labels))
         if request.experiment:
-            existing = await self._experiments.get(self._projects.admit(request.experiment))
+            existing = await self._experiments.get(self._scope.admit(request.experiment))
             request.experiment, request.parent = existing.name, EngineName.within(existing.name)
-            config = existing.resource.config
+            config, owner = existing.resource.config, existing.owner or owner
             known = launches.by_request_id(self._db.read, request.request_id)
             if existing.state != ExperimentState.CREATED and not known:
                 raise FailedPreconditionError("The experiment has been started already.")
+        else:
+            check_may_create()
+            if not (engine := request.parent or self._default_engine):
+                raise InvalidArgumentError(
+                    "A launch on Google needs an engine.",
+                    remedy="Give --project, or set AE_PROJECT.",
+                )
+            request.parent = self._scope.admit(engine, broad=True)
         EngineName(request.parent)
         check_budget(request.budget)
         if request.HasField("origin"):
@@ -96,21 +128,24 @@ class Launches:
         run.max_programs = run.max_programs or rules.DEFAULT_MAX_PROGRAMS
         run.concurrency = run.concurrency or rules.DEFAULT_CONCURRENCY
         if not launches.by_request_id(self._db.read, request.request_id):
-            self._budgets.check_launch(request, config.run_settings, scoring)
-        await self._db.run(launches.add, request, sessions.session_id_for(request.request_id))
-        first = self._load(request.request_id).request
+            self._budgets.check_launch(request, config.run_settings, scoring, owner)
+        session_id = sessions.session_id_for(request.request_id)
+        await self._db.run(launches.add, request, session_id, own_token().id)
+        first = self.load(request.request_id).request
         engines = {self._projects.canonical(each.parent) for each in (first, request)}
         if len(engines) > 1 or sessions.essence_of(first) != sessions.essence_of(request):
             raise AlreadyExistsError(_TAKEN)
 
     async def _continue(self, request_id: str) -> None:
-        request, session_id, name, started = self._load(request_id)
+        request, session_id, name, started, owner, *_ = self.load(request_id)
         self._projects.admit(request.parent)
         if started:
             return
         name = name or request.experiment or await self._create_experiment(request, session_id)
         await self._db.run(launches.set_experiment, request_id, name)
         experiment, scoring = await self._experiments.get(name, max_age=0), _scoring_of(request)
+        await self._db.run(owners.claim, experiment.id, owner)
+        await self._db.run(owners.change_labels, experiment.id, request.labels)
         await self._db.run(experiments.save_scoring, experiment.id, scoring, request.seed)
         await self._db.run(
             experiments.save_task, experiment.id, request.evaluation_setup, request.task_version
@@ -126,11 +161,9 @@ class Launches:
                 await self._origins.hand_over(request, await self._experiments.get(name))
             # Nothing moves yet, which is when a list shows how upstream's stats count.
             await self._programs.catch_up(name)
-            operation = await self._operations.begin(pb.StartExperimentRequest(name=name))
-            if (
-                result_of(await self._operations.wait(operation.name, None)).state
-                == ExperimentState.CREATED
-            ):
+            operation = await self._budgets.start(pb.StartExperimentRequest(name=name))
+            operation = await wait_for(self._operations, operation.name, self._db.signals)
+            if result_of(operation).state == ExperimentState.CREATED:
                 raise AbortedError(
                     "Upstream took the start, but the experiment has not begun.",
                     remedy="Launch again, which continues from here.",
@@ -158,41 +191,52 @@ class Launches:
         return min(found, key=lambda e: (e.create_time.ToNanoseconds(), e.name), default=None)
 
     async def _find_upstream(self, request_id: str, engine: str) -> pb.Launch | None:
-        if not engine:
+        if not (engine := engine or self._default_engine):
             return None
-        engine = EngineName(self._projects.admit(engine))
+        engine = EngineName(self._scope.admit(engine, broad=True))
         session = await sessions.find(self._resources, engine, sessions.session_id_for(request_id))
         if not session:
             return None
         experiment = await self._first_experiment(session)
         started = experiment and experiment.state != ExperimentState.CREATED
         return pb.Launch(
-            request_id=request_id,
+            request_id=_as_given(request_id),
             state=pb.Launch.STATE_STARTED if started else pb.Launch.STATE_INTERRUPTED,
             experiment=experiment.name if experiment else "",
             task_version=sessions.task_version_in(session),
         )
 
-    def _load(self, request_id: str) -> Launch:
+    def load(self, request_id: str) -> Launch:
         if launch := launches.by_request_id(self._db.read, request_id):
             return launch
         raise InvalidArgumentError(
             "A launch that is new to this proxy needs a config, a seed and the seed's scores."
         )
 
-    def _describe(self, launch: Launch) -> pb.Launch:
+    def describe(self, launch: Launch) -> pb.Launch:
         request, state = launch.request, pb.Launch.STATE_INTERRUPTED
-        self._projects.admit(request.parent)
         if launch.started:
             state = pb.Launch.STATE_STARTED
         elif self._tasks.is_running(("launch", request.request_id)):
             state = pb.Launch.STATE_LAUNCHING
         return pb.Launch(
-            request_id=request.request_id,
+            request_id=_as_given(request.request_id),
             state=state,
             experiment=launch.experiment or "",
             task_version=request.task_version,
         )
+
+
+def _own(key: str) -> str:
+    """Keeps each token's request IDs and task keys apart, as teams' folders may share a path."""
+    if _APART in key:
+        raise InvalidArgumentError("A request_id or a task_key cannot hold the character U+001F.")
+    token_id = own_token().id
+    return f"{token_id}{_APART}{key}" if key and token_id != ADMIN else key
+
+
+def _as_given(key: str) -> str:
+    return key.rpartition(_APART)[2]
 
 
 def _fold_measurements(request: pb.LaunchExperimentRequest) -> None:

@@ -5,10 +5,12 @@ Upstream's own operation is no guide: Google calls it done at once and then answ
 
 import functools
 import itertools
+import math
 import time
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Protocol
 
 from google.longrunning import operations_proto_pb2 as lro
 
@@ -24,8 +26,8 @@ from ae_grpc.errors import (
 )
 from ae_grpc.names import OperationName
 from ae_proxy.base.database import Database, Transaction
-from ae_proxy.base.settings import Clock, Settings
-from ae_proxy.base.tasks import Supervisor
+from ae_proxy.base.settings import MAX_WAIT, Clock, Settings
+from ae_proxy.base.tasks import Signals, Supervisor
 from ae_proxy.cache.experiments import ExperimentCache
 from ae_proxy.store import experiments, operations
 from ae_proxy.store.experiments import Experiment
@@ -43,6 +45,30 @@ _INTERRUPTED = AbortedError(
     "The proxy stopped before upstream answered, and the experiment has not moved.",
     remedy="Ask again.",
 )
+
+
+class Keeper(Protocol):
+    """What holds one kind of operation."""
+
+    def get(self, name: str) -> lro.Operation: ...
+
+    def topic_of(self, name: str) -> object:
+        """Returns the topic on which the operation's end is announced."""
+
+    async def delete(self, name: str) -> None: ...
+
+
+async def wait_for(
+    keeper: Keeper, name: str, signals: Signals, patience: float = math.inf
+) -> lro.Operation:
+    """Returns the operation when it is done, or as it stands after `patience` seconds."""
+    deadline = time.monotonic() + patience
+    while True:
+        news = signals.next(keeper.topic_of(name))
+        operation, left = keeper.get(name), deadline - time.monotonic()
+        if operation.done or left <= 0:
+            return operation
+        await signals.wait(news, min(left, MAX_WAIT))
 
 
 @dataclass
@@ -77,15 +103,8 @@ class Operations:
     def get(self, name: str) -> lro.Operation:
         return operations.by_name(self._db.read, name).describe()
 
-    async def wait(self, name: str, patience: float | None) -> lro.Operation:
-        """Returns the operation when it is done, or as it stands after `patience` seconds."""
-        deadline = None if patience is None else time.monotonic() + patience
-        while True:
-            news = self._db.signals.next(operations.by_name(self._db.read, name).experiment)
-            operation, left = self.get(name), deadline and deadline - time.monotonic()
-            if operation.done or (left is not None and left <= 0):
-                return operation
-            await self._db.signals.wait(news, left)
+    def topic_of(self, name: str) -> object:
+        return operations.by_name(self._db.read, name).experiment
 
     async def delete(self, name: str) -> None:
         if not self.get(name).done:

@@ -71,11 +71,11 @@ class Poller:
     @contextlib.contextmanager
     def wanting(self, count: int) -> Iterator[None]:
         """Adds to the demand for a while. A negative count takes from it."""
-        self._want(count)
+        self.want(count)
         try:
             yield
         finally:
-            self._want(-count)
+            self.want(-count)
 
     def is_settled(self) -> bool:
         """Whether upstream was asked as recently as the pace allows."""
@@ -104,7 +104,7 @@ class Poller:
         self._announced = True
         self._db.signals.notify(self._id)
 
-    def _want(self, change: int) -> None:
+    def want(self, change: int) -> None:
         self._wanted += change
         if change > 0:
             self._supervisor.start("poller", self._one_pass, key=self._id, wake_on=self._id)

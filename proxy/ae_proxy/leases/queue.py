@@ -37,7 +37,7 @@ class LeaseQueue:
     ) -> pb.LeaseProgramsResponse:
         """Waits up to `patience` seconds for work, a pause or the end."""
         experiment, arrived = await self._experiments.find(name), time.monotonic()
-        poller = self._poller_of(experiment)
+        poller = self.poller_of(experiment)
         told = poller.error and poller.error.needs_someone
         stops = ENDED if wait_while_paused else ENDED | {ExperimentState.PAUSED}
         try:
@@ -67,7 +67,7 @@ class LeaseQueue:
         polls, and cause no more of them than the poller's own pace allows.
         """
         experiment, arrived = await self._experiments.find(name), time.monotonic()
-        poller = self._poller_of(experiment)
+        poller = self.poller_of(experiment)
         with poller.wanting(terms.count):
             while True:
                 news = self._db.signals.next(experiment.id)
@@ -76,7 +76,7 @@ class LeaseQueue:
                 if enough or poller.polled_at > arrived or poller.is_settled():
                     break
                 await self._db.signals.wait(news)
-            programs = await self._take(experiment, terms)
+            programs = await self.take(experiment, terms)
         if poller.error and not programs:
             raise poller.error
         return programs
@@ -84,13 +84,13 @@ class LeaseQueue:
     def note_ready(self, name: str) -> None:
         """Upstream has a candidate, so the next poll need not wait for its time."""
         if experiment := experiments.by_name(self._db.read, name):
-            self._poller_of(experiment).note_ready()
+            self.poller_of(experiment).note_ready()
 
     def end_waits(self) -> None:
         for poller in self._pollers.values():
             poller.end_wait()
 
-    def _poller_of(self, experiment: Experiment) -> Poller:
+    def poller_of(self, experiment: Experiment) -> Poller:
         if experiment.id not in self._pollers:
             self._pollers[experiment.id] = self._new_poller(experiment.id)
         return self._pollers[experiment.id]
@@ -107,12 +107,8 @@ class LeaseQueue:
                 if error.recoverable:
                     return None  # The poller goes on asking, and says why.
                 raise
-        if programs := await self._take(experiment, terms):
-            return _Response(
-                outcome=_Response.OUTCOME_LEASED,
-                programs=programs,
-                lease_duration=duration(terms.duration),
-            )
+        if programs := await self.take(experiment, terms):
+            return leased(programs, terms)
         if stop := experiment.stop:
             ending = _Response(outcome=_Response.OUTCOME_ENDED, stop=stop, notice=spell_stop(stop))
             return None if has_work_left(self._db.read, experiment) else ending
@@ -121,14 +117,20 @@ class LeaseQueue:
         ended = experiment.state in ENDED
         return _Response(outcome=_Response.OUTCOME_ENDED if ended else _Response.OUTCOME_PAUSED)
 
-    async def _take(self, experiment: Experiment, terms: Terms) -> list[pb.AlphaEvolveProgram]:
+    async def take(self, experiment: Experiment, terms: Terms) -> list[pb.AlphaEvolveProgram]:
+        """Leases what is free now, for a worker whose demand the poller has."""
         if not (
             _hands_out(experiment) and candidates.count(self._db.read, experiment.id, free=True)
         ):
             return []
         # The demand goes before the candidates do, or the poller would acquire for it again.
-        with self._poller_of(experiment).wanting(-terms.count):
+        with self.poller_of(experiment).wanting(-terms.count):
             return await self._ledger.grant(experiment, terms)
+
+
+def leased(programs: list[pb.AlphaEvolveProgram], terms: Terms) -> pb.LeaseProgramsResponse:
+    outcome, length = _Response.OUTCOME_LEASED, duration(terms.duration)
+    return _Response(outcome=outcome, programs=programs, lease_duration=length)
 
 
 def has_work_left(db: Connection, stopped: Experiment) -> bool:

@@ -1,15 +1,19 @@
-"""The `--http` listener: health for probes and, for whoever has the token, REST and metrics."""
+"""The `--http` listener: health for probes and, for whoever has a token, REST and metrics."""
 
 import contextlib
+import functools
 from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
 from aiohttp import web
+from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import Message
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from ae_grpc.api.rpcs import MAX_MESSAGE_BYTES, method_of
 from ae_grpc.errors import ApiError, Error
+from ae_proxy.access.callers import own_token
+from ae_proxy.access.roles import METRICS
 from ae_proxy.server.listening import Transport, host_and_port
 from ae_proxy.services.gate import Gate
 from ae_proxy.services.health import Health
@@ -54,13 +58,22 @@ class Listener:
             return web.Response(text="ready\n") if ready else web.Response(status=503)
         begin_request(request.headers.get(REQUEST_ID_HEADER))
         try:
-            self._gate.check_token(request.headers.get("Authorization"))
+            await self._gate.identify(request.headers.get("Authorization"))
+            if request.path == "/metrics":
+                self._gate.check(METRICS, Empty())
+                headers = {"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}
+                response = web.Response(
+                    body=generate_latest(self._metrics.registry), headers=headers
+                )
+            else:
+                # A read's turn includes its JSON, which takes longer than the read.
+                call = functools.partial(answer, self._call, request)
+                is_read = request.method == "GET"
+                response = await (
+                    self._gate.shares.read(own_token().id, call) if is_read else call()
+                )
         except ApiError as error:
-            return refusal(error)
-        if request.path == "/metrics":
-            headers = {"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}
-            return web.Response(body=generate_latest(self._metrics.registry), headers=headers)
-        response = await answer(self._call, request)
+            response = refusal(error)
         response.headers[REQUEST_ID_HEADER] = request_id.get()
         return response
 

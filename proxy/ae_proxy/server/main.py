@@ -64,6 +64,10 @@ def command(
     plaintext: Annotated[
         bool, typer.Option("--plaintext", help="Serve the network without TLS, behind a mesh.")
     ] = False,
+    oidc_config: Annotated[
+        Path | None,
+        typer.Option(help="An OIDC issuer and its grants, as TOML.", exists=True, dir_okay=False),
+    ] = None,
     allow_project: Annotated[
         list[str] | None, typer.Option(help="Serve only this project. Can be repeated.")
     ] = None,
@@ -105,7 +109,7 @@ def command(
 ) -> None:
     """Serve AlphaEvolve over gRPC, from Google or from the local engine.
 
-    Callers need the token in AE_PROXY_TOKEN or, if that is unset, the one in STATE/token.
+    The admin's token is AE_PROXY_TOKEN or, if that is unset, the one in STATE/token.
     """
     logs.configure(log_level)
     os.umask(0o077)
@@ -115,6 +119,7 @@ def command(
         listen=listen,
         http=http,
         token=os.environ.get("AE_PROXY_TOKEN", ""),
+        oidc_config=oidc_config,
         transport=Transport(tls_cert, tls_key, plaintext),
         settings=Settings(
             submit_concurrency=submit_concurrency,

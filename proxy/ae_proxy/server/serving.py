@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import filelock
 import grpc
@@ -16,6 +16,7 @@ from ae_grpc.api.generation import Generation
 from ae_grpc.api.rpcs import MAX_MESSAGE_BYTES, SERVICES
 from ae_grpc.api.state_folder import StateFolder, write_private
 from ae_grpc.errors import Error
+from ae_grpc.v1alpha.access_service_pb2_grpc import add_AccessServiceServicer_to_server
 from ae_grpc.v1alpha.alpha_evolve_service_pb2_grpc import add_AlphaEvolveServiceServicer_to_server
 from ae_grpc.v1alpha.engine_service_pb2_grpc import add_EngineServiceServicer_to_server
 from ae_grpc.v1alpha.proxy_service_pb2_grpc import add_ProxyServiceServicer_to_server
@@ -23,6 +24,7 @@ from ae_grpc.v1alpha.session_service_pb2_grpc import add_SessionServiceServicer_
 from ae_proxy.base.settings import Settings
 from ae_proxy.base.tasks import Supervisor
 from ae_proxy.server.listening import Transport, token_for
+from ae_proxy.services.access_service import AccessService
 from ae_proxy.services.alpha_evolve import AlphaEvolveService
 from ae_proxy.services.gate import Gate
 from ae_proxy.services.health import Health
@@ -32,6 +34,9 @@ from ae_proxy.services.proxy import Proxy
 from ae_proxy.services.proxy_service import ProxyService
 from ae_proxy.services.sessions import EngineService, SessionService
 from ae_proxy.upstream import Upstream
+
+if TYPE_CHECKING:
+    from ae_proxy.access.oidc import Issuer
 
 _GRPC_OPTIONS = [
     ("grpc.so_reuseport", 0),  # Or two proxies would share a port without a word.
@@ -58,6 +63,7 @@ class Options:
     listen: str = "127.0.0.1:0"
     http: str = ""
     token: str = field(default="", repr=False)
+    oidc_config: Path | None = None
     transport: Transport = field(default_factory=Transport)
     settings: Settings = field(default_factory=Settings)
     generation: Generation = field(default_factory=Generation)
@@ -91,7 +97,8 @@ async def serve(options: Options) -> AsyncIterator[Server]:
 
         lifetime = Lifetime(folder, proxy.db.read, options.private_identity, login)
         status = Health(proxy.db, supervisor)
-        gate = Gate(token, proxy.projects, lifetime, proxy.metrics)
+        proxy.tokens.accept(token, _open_issuer(options.oidc_config, supervisor))
+        gate = Gate(proxy, lifetime)
         server = grpc.aio.server(interceptors=[gate], options=_GRPC_OPTIONS)
         servicers = add_services(server, proxy, lifetime, status)
         address, http = options.transport.bind(server, options.listen), ""
@@ -153,6 +160,18 @@ def _open_upstream(
     return GoogleUpstream(url, authorizer, options.upstream_timeout), authorizer.login
 
 
+def _open_issuer(config: Path | None, supervisor: Supervisor) -> "Issuer | None":
+    if not config:
+        return None
+    try:
+        from ae_proxy.access.oidc import Issuer
+    except ModuleNotFoundError:
+        raise Error("--oidc-config needs PyJWT.", remedy="Install the extra `oidc`.") from None
+    issuer = Issuer(config, supervisor.tasks)
+    supervisor.start("oidc", issuer.refresh)
+    return issuer
+
+
 class _Registry:
     """Stands in for the server before a generated `add_…_to_server`, which registers them all."""
 
@@ -169,6 +188,7 @@ def add_services(
     server: grpc.aio.Server, proxy: Proxy, lifetime: Lifetime, status: Health
 ) -> list[object]:
     servicers: dict[Callable[[Any, Any], None], object] = {
+        add_AccessServiceServicer_to_server: AccessService(proxy),
         add_AlphaEvolveServiceServicer_to_server: AlphaEvolveService(proxy),
         add_SessionServiceServicer_to_server: SessionService(proxy),
         add_EngineServiceServicer_to_server: EngineService(proxy),

@@ -4,8 +4,10 @@ from google.longrunning.operations_proto_pb2 import Operation
 from google.protobuf.empty_pb2 import Empty
 
 from ae_grpc import v1alpha as pb
-from ae_grpc.names import ExperimentName, SessionName
+from ae_grpc.errors import PermissionDeniedError
+from ae_grpc.names import ExperimentName, ProgramName, SessionName
 from ae_grpc.v1alpha.alpha_evolve_service_pb2_grpc import AlphaEvolveServiceServicer
+from ae_proxy.access.callers import own_token
 from ae_proxy.base.settings import ACQUIRE_LEASE
 from ae_proxy.leases.ledger import Terms
 from ae_proxy.services.proxy import Proxy
@@ -20,7 +22,7 @@ class AlphaEvolveService(AlphaEvolveServiceServicer):
         self, request: pb.CreateAlphaEvolveExperimentRequest, context: Context
     ) -> pb.AlphaEvolveExperiment:
         config = request.alpha_evolve_experiment.config
-        return await self._proxy.resources.create_experiment(SessionName(request.parent), config)
+        return await self._proxy.ownership.create(SessionName(request.parent), config)
 
     async def GetAlphaEvolveExperiment(
         self, request: pb.GetAlphaEvolveExperimentRequest, context: Context
@@ -33,9 +35,16 @@ class AlphaEvolveService(AlphaEvolveServiceServicer):
     async def ListAlphaEvolveExperiments(
         self, request: pb.ListAlphaEvolveExperimentsRequest, context: Context
     ) -> pb.ListAlphaEvolveExperimentsResponse:
-        page = await self._proxy.resources.list_experiments(request)
-        self._proxy.experiments.add_stops(page.alpha_evolve_experiments)
-        return page
+        proxy, owner, labels = self._proxy, request.owner, dict(request.labels)
+        request.ClearField("owner")  # Google has neither.
+        request.ClearField("labels")
+        page = await proxy.resources.list_experiments(request)
+        listed = map(proxy.experiments.annotated, page.alpha_evolve_experiments)
+        return pb.ListAlphaEvolveExperimentsResponse(
+            alpha_evolve_experiments=proxy.ownership.select(listed, owner, labels),
+            next_page_token=page.next_page_token,
+            unreachable=page.unreachable,
+        )
 
     async def DeleteAlphaEvolveExperimentAndPrograms(
         self, request: pb.DeleteAlphaEvolveExperimentAndProgramsRequest, context: Context
@@ -47,11 +56,13 @@ class AlphaEvolveService(AlphaEvolveServiceServicer):
         self, request: pb.StartExperimentRequest, context: Context
     ) -> Operation:
         request.ClearField("initial_program")
-        return await self._proxy.operations.begin(request)
+        await self._proxy.ownership.claim(request.name)
+        return await self._proxy.budgets.start(request)
 
     async def ResumeExperiment(
         self, request: pb.ResumeExperimentRequest, context: Context
     ) -> Operation:
+        await self._proxy.ownership.claim(request.name)
         return await self._proxy.budgets.resume(request)
 
     async def CreateAlphaEvolveProgram(
@@ -64,6 +75,13 @@ class AlphaEvolveService(AlphaEvolveServiceServicer):
     async def GetAlphaEvolveProgram(
         self, request: pb.GetAlphaEvolveProgramRequest, context: Context
     ) -> pb.AlphaEvolveProgram:
+        if (token := own_token()).role == pb.Role.ROLE_WORKER:
+            name = ExperimentName.within(ProgramName(request.name))
+            if request.name != (await self._proxy.experiments.find(name)).seed_name:
+                raise PermissionDeniedError(
+                    f"The token {token.id} is a worker's, and may read no program but the seed.",
+                    pb.ErrorReason.ERROR_REASON_ROLE_TOO_LOW,
+                )
         return await self._proxy.programs.get(request.name, allow_stale=request.allow_stale)
 
     async def ListAlphaEvolvePrograms(

@@ -7,6 +7,8 @@ from google.longrunning.operations_pb2_grpc import OperationsServicer
 from google.protobuf.empty_pb2 import Empty
 
 from ae_grpc.errors import UnimplementedError
+from ae_grpc.names import EngineName, LaunchOperationName
+from ae_proxy.experiments.operations import Keeper, wait_for
 from ae_proxy.services.proxy import Proxy
 from ae_proxy.services.requests import Context, patience, seconds
 from ae_proxy.store import operations
@@ -19,30 +21,37 @@ class OperationsService(OperationsServicer):
     async def GetOperation(
         self, request: lro.GetOperationRequest, context: Context
     ) -> lro.Operation:
-        return self._proxy.operations.get(request.name)
+        return self._keeper_of(request.name).get(request.name)
 
     async def WaitOperation(
         self, request: lro.WaitOperationRequest, context: Context
     ) -> lro.Operation:
-        asked = seconds(request, "timeout", math.inf)
+        wait = patience(context, seconds(request, "timeout", math.inf))
         with self._proxy.waiting():
-            return await self._proxy.operations.wait(request.name, patience(context, asked))
+            keeper = self._keeper_of(request.name)
+            return await wait_for(keeper, request.name, self._proxy.db.signals, wait)
 
     async def ListOperations(
         self, request: lro.ListOperationsRequest, context: Context
     ) -> lro.ListOperationsResponse:
         if request.filter:
             raise UnimplementedError(
-                "Operations cannot be filtered, but `name` may be an experiment."
+                "Operations cannot be filtered, but `name` may be an experiment or an engine."
             )
         proxy = self._proxy
-        found, token = operations.page(proxy.db.read, request, await proxy.scope(request.name))
-        allowed = (each for each in found if proxy.projects.allows(each.name))
+        if EngineName.fits(request.name):
+            return proxy.launch_operations.page(request)
+        found, token = operations.page(proxy.db.read, request, await proxy.row_of(request.name))
+        allowed = (each for each in found if proxy.scope.sees(each.name))
         return lro.ListOperationsResponse(operations=allowed, next_page_token=token)
 
     async def DeleteOperation(self, request: lro.DeleteOperationRequest, context: Context) -> Empty:
-        await self._proxy.operations.delete(request.name)
+        await self._keeper_of(request.name).delete(request.name)
         return Empty()
 
     async def CancelOperation(self, request: lro.CancelOperationRequest, context: Context) -> Empty:
         raise UnimplementedError("Upstream has no way to take a start or a resume back.")
+
+    def _keeper_of(self, name: str) -> Keeper:
+        is_launch = LaunchOperationName.fits(name)
+        return self._proxy.launch_operations if is_launch else self._proxy.operations

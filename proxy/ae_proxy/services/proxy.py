@@ -4,28 +4,38 @@ import asyncio
 import contextlib
 import functools
 import time
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 from google.protobuf.message import Message
 
 from ae_grpc.api.rpcs import resource_of
+from ae_grpc.api.tokens import ADMIN
 from ae_grpc.errors import Error, ResourceExhaustedError
 from ae_grpc.v1alpha import ErrorReason
+from ae_proxy.access.audit import Audit
+from ae_proxy.access.callers import own_token
+from ae_proxy.access.scope import Scope
+from ae_proxy.access.tokens import Tokens
 from ae_proxy.base.database import Database
 from ae_proxy.base.settings import Clock, Settings
 from ae_proxy.base.tasks import Supervisor
 from ae_proxy.cache.experiments import ExperimentCache
 from ae_proxy.cache.programs import ProgramCache
+from ae_proxy.experiments.allowances import Allowances
 from ae_proxy.experiments.budgets import Budgets
+from ae_proxy.experiments.launch_operations import LaunchOperations
 from ae_proxy.experiments.launches import Launches
 from ae_proxy.experiments.operations import Operations
 from ae_proxy.experiments.origins import Origins
+from ae_proxy.experiments.ownership import Ownership
 from ae_proxy.experiments.progress import Progress
 from ae_proxy.experiments.resources import Resources
 from ae_proxy.leases.admission import Admission
 from ae_proxy.leases.ledger import Ledger
 from ae_proxy.leases.poller import Poller
+from ae_proxy.leases.pool import Pool
 from ae_proxy.leases.queue import LeaseQueue
 from ae_proxy.leases.roster import Roster
 from ae_proxy.outbox.delivery import Courier, Delivery
@@ -50,24 +60,31 @@ class Proxy:
         clock: Clock = time.time,
     ) -> None:
         self.path, self.upstream, self.settings = path, upstream, settings
-        self._supervisor, self._clock, self._waiters = supervisor, clock, 0
+        self._supervisor, self._clock = supervisor, clock
+        self._waiters: Counter[str] = Counter()  # By token.
         tasks = supervisor.tasks
         self.db = db = Database(path, MIGRATIONS, supervisor.signals)
         self.metrics = metrics = Metrics(db.read, supervisor, clock)
-        metrics.waiting_calls.set_function(lambda: self._waiters)
+        metrics.waiting_calls.set_function(self._waiters.total)
         self.projects = projects = Projects(db, settings.allowed_projects)
         self.gateway = gateway = Gateway(upstream, projects, settings, metrics)
         self.experiments = experiments = ExperimentCache(
             db, gateway, projects, tasks, metrics, settings
         )
         self.programs = programs = ProgramCache(db, gateway, experiments, tasks, metrics)
+        self.tokens = Tokens(db, tasks, clock)
+        self.scope = scope = Scope(projects, experiments)
+        self.audit = Audit(db, clock)
+        self.allowances = Allowances(db.read, self.tokens.by_id)
         self.intake = Intake(db, clock)
         delivery = Delivery(db, gateway, experiments, programs, settings, clock)
         self.courier = Courier(db, delivery, supervisor, settings, clock)
         self.ledger = ledger = Ledger(db, metrics, clock)
         self.operations = Operations(db, gateway, experiments, supervisor, settings, clock)
         steerable = upstream if isinstance(upstream, Steerable) else None
-        self.budgets = Budgets(db, steerable, experiments, self.operations, tasks, clock)
+        self.budgets = Budgets(
+            db, steerable, experiments, self.operations, self.allowances, tasks, clock
+        )
         allowance = self.budgets.allowance
         poller = functools.partial(
             Poller, db, gateway, experiments, programs, ledger, supervisor, settings, allowance
@@ -77,12 +94,15 @@ class Proxy:
             steerable.tell_when_ready(self.queue.note_ready)
         self.roster = Roster(settings.set_aside)
         self.admission = Admission(db, experiments, self.queue, self.roster)
+        self.pool = Pool(db, self.queue, self.roster, tasks, scope.sees)
         self.resources = Resources(gateway, experiments, programs, tasks)
+        self.ownership = Ownership(db, experiments, self.resources, scope, tasks)
         self.progress = Progress(db, experiments, programs, settings, clock)
         self.origins = Origins(db, steerable, experiments, programs, self.progress)
         self.launches = Launches(
             db,
             projects,
+            scope,
             experiments,
             programs,
             self.resources,
@@ -91,6 +111,9 @@ class Proxy:
             self.origins,
             tasks,
             upstream.default_engine,
+        )
+        self.launch_operations = LaunchOperations(
+            db, self.launches, experiments, projects, scope, supervisor
         )
 
     async def recover(self) -> None:
@@ -108,6 +131,7 @@ class Proxy:
     def start(self) -> None:
         """Starts the background loops."""
         self.operations.recover()
+        self.launch_operations.recover()
         self._supervisor.start("courier", self.courier.send_due, wake_on=submissions.OUTBOX)
         self._supervisor.start("lease_expiry", self.ledger.watch)
         self._supervisor.start("budgets", self.budgets.enforce)
@@ -115,19 +139,23 @@ class Proxy:
 
     @contextlib.contextmanager
     def waiting(self) -> Iterator[None]:
-        """Counts a call that may wait for long, and refuses it if there are too many."""
-        if self._waiters >= self.settings.max_waiters:
+        """Counts a call that may wait for long, and refuses it if there are too many.
+
+        A named token may hold no more places than are free, so that it cannot take them all.
+        """
+        token, waiting = own_token().id, self._waiters.total()
+        if self.settings.max_waiters - waiting <= (0 if token == ADMIN else self._waiters[token]):
             raise ResourceExhaustedError(
-                f"{self._waiters} calls are waiting already, which is the proxy's limit.",
+                f"{waiting} calls are waiting already, which is the proxy's limit for this token.",
                 ErrorReason.ERROR_REASON_TOO_MANY_WAITERS,
             )
-        self._waiters += 1
+        self._waiters[token] += 1
         try:
             yield
         finally:
-            self._waiters -= 1
+            self._waiters[token] -= 1
 
-    async def scope(self, experiment: str) -> int:
+    async def row_of(self, experiment: str) -> int:
         """Returns the row ID that a list is confined to, or 0 if the caller named no experiment."""
         return (await self.experiments.find(experiment)).id if experiment else 0
 

@@ -5,6 +5,8 @@ import math
 import os
 from collections.abc import AsyncIterator
 
+from google.longrunning.operations_proto_pb2 import Operation
+
 from ae_grpc import __version__
 from ae_grpc import v1alpha as pb
 from ae_grpc.api.comparison import MAX_RUNS, compare
@@ -31,14 +33,10 @@ class ProxyService(ProxyServiceServicer):
     async def LaunchExperiment(
         self, request: pb.LaunchExperimentRequest, context: Context
     ) -> pb.Launch:
-        if not (request.parent or request.experiment) and request.HasField("config"):
-            if not (engine := self._proxy.upstream.default_engine):
-                raise InvalidArgumentError(
-                    "A launch on Google needs an engine.",
-                    remedy="Give --project, or set AE_PROJECT.",
-                )
-            request.parent = self._proxy.projects.admit(engine)
         return await self._proxy.launches.launch(request)
+
+    async def BeginLaunch(self, request: pb.BeginLaunchRequest, context: Context) -> Operation:
+        return await self._proxy.launch_operations.begin(request.launch)
 
     async def FindLaunch(self, request: pb.FindLaunchRequest, context: Context) -> pb.Launch:
         if request.request_id:
@@ -54,7 +52,11 @@ class ProxyService(ProxyServiceServicer):
             request.worker[:MAX_LABEL_LENGTH],
         )
         wait = max(_SHORTEST_WAIT, patience(context, seconds(request, "max_wait", math.inf)))
+        if bool(request.parent) == bool(request.labels):
+            raise InvalidArgumentError("Give either an experiment as `parent`, or `labels`.")
         with self._proxy.waiting():
+            if request.labels:
+                return await self._proxy.pool.lease(request.labels, terms, wait, context.peer())
             return await self._proxy.admission.lease(
                 request.parent,
                 terms,
@@ -84,8 +86,8 @@ class ProxyService(ProxyServiceServicer):
         self, request: pb.ListLeasesRequest, context: Context
     ) -> pb.ListLeasesResponse:
         proxy = self._proxy
-        found, token = candidates.page(proxy.db.read, request, await proxy.scope(request.parent))
-        allowed = (each for each in found if proxy.projects.allows(each.program))
+        found, token = candidates.page(proxy.db.read, request, await proxy.row_of(request.parent))
+        allowed = (each for each in found if proxy.scope.sees(each.program))
         return pb.ListLeasesResponse(leases=allowed, next_page_token=token)
 
     async def RecordEvaluations(
@@ -101,9 +103,9 @@ class ProxyService(ProxyServiceServicer):
     async def ListSubmissions(
         self, request: pb.ListSubmissionsRequest, context: Context
     ) -> pb.ListSubmissionsResponse:
-        proxy, scope = self._proxy, await self._proxy.scope(request.parent)
+        proxy, scope = self._proxy, await self._proxy.row_of(request.parent)
         found, token = submissions.page(proxy.db.read, request, scope, request.state)
-        allowed = (each for each in found if proxy.projects.allows(each.program))
+        allowed = (each for each in found if proxy.scope.sees(each.program))
         return pb.ListSubmissionsResponse(submissions=allowed, next_page_token=token)
 
     async def RetrySubmission(
@@ -140,8 +142,12 @@ class ProxyService(ProxyServiceServicer):
         return await self._proxy.budgets.stop(request.name)
 
     async def SetBudget(self, request: pb.SetBudgetRequest, context: Context) -> pb.Budget:
-        await self._proxy.budgets.set(request.name, request.budget)
-        return request.budget
+        return await self._proxy.budgets.set(request.name, request.budget)
+
+    async def SetLabels(
+        self, request: pb.SetLabelsRequest, context: Context
+    ) -> pb.AlphaEvolveExperiment:
+        return await self._proxy.ownership.set_labels(request)
 
     async def ChooseOrigin(self, request: pb.ChooseOriginRequest, context: Context) -> pb.Origin:
         return await self._proxy.origins.choose(request.name, request.max_programs)
@@ -160,7 +166,7 @@ class ProxyService(ProxyServiceServicer):
         if not 0 < len(request.names) <= MAX_RUNS:
             raise InvalidArgumentError(f"Name 1 to {MAX_RUNS} experiments.")
         proxy, stale = self._proxy, request.allow_stale
-        names = [proxy.projects.admit(ExperimentName(each)) for each in request.names]
+        names = [proxy.scope.admit(ExperimentName(each)) for each in request.names]
         return compare([await proxy.progress.summary(each, allow_stale=stale) for each in names])
 
     async def ListAttempts(
@@ -180,9 +186,9 @@ class ProxyService(ProxyServiceServicer):
         if request.parent:
             engine = EngineName(request.parent)
             found = [each for each in found if EngineName.within(each.name) == engine]
-        allowed = (each for each in found if self._proxy.projects.allows(each.name))
+        found = self._proxy.ownership.select(found, request.owner, request.labels)
         return pb.ListKnownExperimentsResponse(
-            alpha_evolve_experiments=allowed, next_page_token=token
+            alpha_evolve_experiments=found, next_page_token=token
         )
 
     async def GetProxyStatus(

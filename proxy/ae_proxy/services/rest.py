@@ -1,6 +1,9 @@
 """Serving Google's REST API from anything that can carry out its RPCs."""
 
+import asyncio
+import itertools
 import json
+import math
 import re
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -28,6 +31,10 @@ _SYSTEM_PARAMETERS = {
     "fields",
     "quotaUser",
 }
+# Each costs protobuf some microseconds and some hundred bytes. A full batch of results has 60,000.
+_MAX_JSON_PARTS = 200_000
+_JSON_PART = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[,\[{]', re.DOTALL)
+_SMALL_BODY = 16 << 10
 _OUR_TYPES = "type.googleapis.com/ae_grpc.v1alpha."
 _GOOGLES_TYPES = "type.googleapis.com/google.cloud.discoveryengine.v1alpha."
 
@@ -42,7 +49,7 @@ async def answer(backend: Backend, request: web.BaseRequest) -> web.Response:
 
 def refusal(error: ApiError) -> web.Response:
     status, body = error_to_http(error)
-    headers = {"Retry-After": f"{error.retry_after:.0f}"} if error.retry_after else {}
+    headers = {"Retry-After": str(math.ceil(error.retry_after))} if error.retry_after else {}
     return web.json_response(body, status=status, headers=headers)
 
 
@@ -58,18 +65,34 @@ async def _carry_out(backend: Backend, request: web.BaseRequest) -> object:
     query = {key: text for key, text in request.query.items() if key not in _SYSTEM_PARAMETERS}
     if route.request_type is pb.ListAlphaEvolveProgramsRequest and "filter" in query:
         query["stateFilter"] = query.pop("filter")  # As Google's CLI spells it.
-    http = HttpRequest(request.method, request.path, query, await _body(request))
-    document = json_format.MessageToDict(await backend(route.from_http(http), route.response_type))
+    body = await _body(request)
+
+    def parse() -> Message:
+        return route.from_http(HttpRequest(request.method, request.path, query, _parse_json(body)))
+
+    # Protobuf reads JSON in Python, so other calls get their turns while a thread does it.
+    parsed = await asyncio.to_thread(parse) if len(body) > _SMALL_BODY else parse()
+    document = json_format.MessageToDict(await backend(parsed, route.response_type))
     for packed in (document[key] for key in ("metadata", "response") if key in document):
         packed["@type"] = packed["@type"].replace(_OUR_TYPES, _GOOGLES_TYPES)
     return document
 
 
-async def _body(request: web.BaseRequest) -> object:
+async def _body(request: web.BaseRequest) -> bytes:
     try:
-        # Python writes NaN and Infinity bare, where protobuf wants them in quotes.
-        return json.loads(await request.read() or b"{}", parse_constant=str)
+        return await request.read() or b"{}"
     except web.HTTPRequestEntityTooLarge:
         raise InvalidArgumentError(f"The body is over {MAX_MESSAGE_BYTES >> 20} MiB.") from None
+
+
+def _parse_json(body: bytes) -> object:
+    try:
+        text = body.decode("utf-8-sig")
+        if next(itertools.islice(_JSON_PART.finditer(text), _MAX_JSON_PARTS, None), None):
+            raise InvalidArgumentError(
+                f"The body has over {_MAX_JSON_PARTS:,} strings, commas and opening brackets."
+            )
+        # Python writes NaN and Infinity bare, where protobuf wants them in quotes.
+        return json.loads(text, parse_constant=str)
     except (ValueError, RecursionError) as error:
         raise InvalidArgumentError(f"Invalid JSON payload received. {error}") from None

@@ -6,6 +6,7 @@ from ae_grpc import v1alpha as pb
 from ae_grpc.names import CollectionName, EngineName, SessionName
 from ae_grpc.v1alpha.engine_service_pb2_grpc import EngineServiceServicer
 from ae_grpc.v1alpha.session_service_pb2_grpc import SessionServiceServicer
+from ae_proxy.access.scope import check_may_create
 from ae_proxy.services.proxy import Proxy
 from ae_proxy.services.requests import Context
 
@@ -16,6 +17,7 @@ class SessionService(SessionServiceServicer):
         self._upstream = proxy.gateway
 
     async def CreateSession(self, request: pb.CreateSessionRequest, context: Context) -> pb.Session:
+        check_may_create()
         return await self._resources.create_session(request)
 
     async def GetSession(self, request: pb.GetSessionRequest, context: Context) -> pb.Session:

@@ -73,11 +73,34 @@ class Experiment:
         stored = self._row["continuation"]
         return pb.ExperimentSummary.Continuation.FromString(stored) if stored else None
 
+    @property
+    def given_programs(self) -> int:
+        """The seed and what was inherited, which are no candidates."""
+        return 1 + (self.continuation.inherited_count if self.continuation else 0)
+
+    @property
+    def owner(self) -> str:
+        return str(self._row["owner"])
+
+    @cached_property
+    def labels(self) -> dict[str, str]:
+        return dict(json.loads(self._row["labels"]))
+
+    @property
+    def reserved(self) -> bool:
+        """Its limits were set aside from its owner's budget."""
+        return bool(self._row["reserved"])
+
     def describe(self) -> pb.AlphaEvolveExperiment:
-        """Returns the resource as callers see it, with a stop of which upstream may not know."""
-        resource = pb.AlphaEvolveExperiment.FromString(self._row["resource"])
+        """Returns the resource as callers see it."""
+        return self.annotate(pb.AlphaEvolveExperiment.FromString(self._row["resource"]))
+
+    def annotate(self, resource: pb.AlphaEvolveExperiment) -> pb.AlphaEvolveExperiment:
+        """Adds to upstream's resource what only the proxy may know."""
         if stop := self.stop:
             resource.stop.CopyFrom(stop)
+        resource.owner = self.owner
+        resource.labels.update(self.labels)
         return resource
 
     @property
@@ -158,13 +181,15 @@ def mark_gone(tx: Transaction, experiment: int) -> None:
     tx.run("UPDATE experiments SET gone = TRUE WHERE id = ?", experiment)
 
 
-def delete_under(tx: Transaction, name: str) -> list[str]:
-    """Deletes an experiment, or all those of a session, and returns their names."""
-    rows = tx.rows("SELECT id, name FROM experiments WHERE name || '/' GLOB ?", f"{name}/*")
-    for row in rows:
-        tx.run("DELETE FROM experiments WHERE id = ?", row["id"])
-        tx.announce(row["id"])
-    return [row["name"] for row in rows]
+def under(db: Connection, name: str) -> list[Experiment]:
+    """Returns an experiment, or all those of a session."""
+    rows = db.rows("SELECT * FROM experiments WHERE name || '/' GLOB ?", f"{name}/*")
+    return [*map(Experiment, rows)]
+
+
+def delete(tx: Transaction, experiment: int) -> None:
+    tx.run("DELETE FROM experiments WHERE id = ?", experiment)
+    tx.announce(experiment)
 
 
 def save_scoring(

@@ -1,9 +1,13 @@
 """Launches, and the step that each has reached."""
 
+import sqlite3
 from typing import NamedTuple
 
 from ae_grpc import v1alpha as pb
 from ae_proxy.base.database import Connection, Transaction
+from ae_proxy.store.paging import PageRequest, page_by_id
+
+OPERATIONS = "launch operations"  # The topic on which their ends are announced.
 
 
 class Launch(NamedTuple):
@@ -11,6 +15,12 @@ class Launch(NamedTuple):
     session_id: str
     experiment: str | None
     started: bool
+    owner: str
+    operation: str | None
+    outcome: bytes | None
+
+
+_ALL = f"SELECT id, {', '.join(Launch._fields)} FROM launches"
 
 
 def by_request_id(db: Connection, request_id: str) -> Launch | None:
@@ -21,15 +31,31 @@ def latest_of_task(db: Connection, task_key: str) -> Launch | None:
     return _latest(db, "task_key", task_key)
 
 
-def add(tx: Transaction, request: pb.LaunchExperimentRequest, session_id: str) -> None:
+def by_operation(db: Connection, operation_id: str) -> Launch | None:
+    return _latest(db, "operation", operation_id)
+
+
+def with_open_operations(db: Connection) -> list[Launch]:
+    return [*map(_launch, db.rows(f"{_ALL} WHERE operation IS NOT NULL AND outcome IS NULL"))]
+
+
+def page_with_operations(db: Connection, request: PageRequest) -> tuple[list[Launch], str]:
+    rows, token = page_by_id(db, request, f"{_ALL} WHERE operation IS NOT NULL")
+    return [*map(_launch, rows)], token
+
+
+def add(tx: Transaction, request: pb.LaunchExperimentRequest, session_id: str, owner: str) -> None:
     """Does nothing if the request's ID is taken."""
-    insert = """INSERT OR IGNORE INTO launches (request_id, task_key, request, session_id)
-        VALUES (?, ?, ?, ?)"""
-    tx.run(insert, request.request_id, request.task_key, request.SerializeToString(), session_id)
+    insert = """INSERT OR IGNORE INTO launches (request_id, task_key, request, session_id, owner)
+        VALUES (?, ?, ?, ?, ?)"""
+    tx.run(
+        insert, request.request_id, request.task_key, request.SerializeToString(), session_id, owner
+    )
 
 
 def remove(tx: Transaction, request_id: str) -> None:
-    tx.run("DELETE FROM launches WHERE request_id = ?", request_id)
+    """One with an operation stays, to hold that operation's error."""
+    tx.run("DELETE FROM launches WHERE request_id = ? AND operation IS NULL", request_id)
 
 
 def set_session(tx: Transaction, request_id: str, session_id: str) -> None:
@@ -44,8 +70,18 @@ def mark_started(tx: Transaction, request_id: str) -> None:
     tx.run("UPDATE launches SET started = TRUE WHERE request_id = ?", request_id)
 
 
+def set_operation(
+    tx: Transaction, request_id: str, operation_id: str | None, outcome: bytes | None
+) -> None:
+    change = "UPDATE launches SET operation = ?, outcome = ? WHERE request_id = ?"
+    tx.run(change, operation_id, outcome, request_id)
+    tx.announce(OPERATIONS)
+
+
 def _latest(db: Connection, column: str, value: str) -> Launch | None:
-    query = f"""SELECT request, session_id, experiment, started FROM launches
-        WHERE {column} = ? ORDER BY id DESC LIMIT 1"""
-    row = db.row(query, value)
-    return Launch(pb.LaunchExperimentRequest.FromString(row[0]), *row[1:]) if row else None
+    row = db.row(f"{_ALL} WHERE {column} = ? ORDER BY id DESC LIMIT 1", value)
+    return _launch(row) if row else None
+
+
+def _launch(row: sqlite3.Row) -> Launch:
+    return Launch(pb.LaunchExperimentRequest.FromString(row["request"]), *row[2:])

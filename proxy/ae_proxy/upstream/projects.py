@@ -1,5 +1,7 @@
 """Projects: their two spellings, and which of them callers may name."""
 
+from collections.abc import Iterable
+
 from ae_grpc.errors import PermissionDeniedError
 from ae_grpc.names import project_of, with_project
 from ae_grpc.v1alpha import ErrorReason
@@ -28,9 +30,11 @@ class Projects:
         return with_project(name, number) if number else name
 
     def allows(self, name: str) -> bool:
-        return not self._allowed or project_of(self.canonical(name)) in {
-            self._numbers.get(each, each) for each in self._allowed
-        }
+        return not self._allowed or self.is_among(name, self._allowed)
+
+    def is_among(self, name: str, projects: Iterable[str]) -> bool:
+        """Whether `name` lies in one of these projects, however either is spelt."""
+        return project_of(self.canonical(name)) in (self._numbers.get(e, e) for e in projects)
 
     def admit(self, name: str) -> str:
         """Returns the canonical form of a name that a caller gave, or refuses it."""

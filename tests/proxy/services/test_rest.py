@@ -145,3 +145,20 @@ def test_the_credentials_command_replaces_only_its_own_file(ae, tmp_path, monkey
     file.write_text("real")
     ae("proxy", "credentials", file, status=1)
     assert file.read_text() == "real"
+
+
+@pytest.mark.parametrize(
+    "filler",
+    [b"0," * 4_500_000, b"{}," * 3_000_000, b"[" * 9_000_000, b'"",' * 3_000_000],
+    ids=["numbers", "objects", "nesting", "strings"],
+)
+def test_a_body_of_very_many_values_is_refused_before_it_is_parsed(start_proxy, filler):
+    proxy = start_proxy("local", options={"http": "127.0.0.1:0"})
+    url, headers = (
+        f"http://{proxy.server.http_address}/v1alpha/{ENGINE}/sessions",
+        dict(proxy.endpoint.metadata),
+    )
+    reply = requests.post(url, b'{"labels": [' + filler + b"0]}", headers=headers)
+    assert (reply.status_code, "over 200,000" in reply.text) == (400, True)
+    quoted = {"displayName": "d", "labels": [filler[:900_000].decode()]}
+    assert "200,000" not in requests.post(url, json=quoted, headers=headers).text

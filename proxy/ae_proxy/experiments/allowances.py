@@ -1,0 +1,93 @@
+"""A token's budget, from which each of its runs has its own limits set aside before it starts.
+
+The runs' limits then never add up to more than the budget, and each is held to its own as any run
+is. What a run leaves goes back when it ends or is stopped.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ae_grpc import v1alpha as pb
+from ae_grpc.api.budget import cost_of
+from ae_grpc.api.fields import ENDED
+from ae_grpc.api.tokens import spell_amount
+from ae_grpc.errors import FailedPreconditionError
+from ae_proxy.base.database import Connection
+from ae_proxy.store import owners
+from ae_proxy.store.experiments import Experiment
+
+_Amounts = dict[str, float]  # By the field of a `Usage`.
+
+
+@dataclass
+class Allowances:
+    _db: Connection
+    _tokens: Callable[[], dict[str, pb.Token]]
+
+    def applies_to(self, owner: str) -> bool:
+        return bool(self._tokens().get(owner, pb.Token()).budget.ByteSize())
+
+    def fit(self, owner: str, budget: pb.Budget, candidates: int, row_id: int = 0) -> pb.Budget:
+        """Returns the budget for one of the owner's runs, or refuses it.
+
+        Where the owner has a limit and the run has none, the run gets all that is left.
+        """
+        if not self.applies_to(owner):
+            return budget
+        token, fitted = self._tokens()[owner], pb.Budget()
+        fitted.CopyFrom(budget)
+        _, committed = self._totals(token, without=row_id)
+        asked = _limits(budget, candidates)
+        if token.budget.cost:
+            fitted.prices.CopyFrom(token.prices)
+        for field, limit in token.budget.ListFields():
+            left = max(0, limit - committed[field.name])
+            if asked[field.name] > left + 1e-9 or left < 1e-9:
+                wanted = f", and this run asks for {spell_amount(field.name, asked[field.name])}"
+                raise FailedPreconditionError(
+                    f"The budget of the token {owner} has {spell_amount(field.name, left)} left "
+                    f"beside its other runs{wanted if asked[field.name] else ''}.",
+                    pb.ErrorReason.ERROR_REASON_OWNER_BUDGET_SPENT,
+                )
+            if not asked[field.name] and field.name != "candidates":
+                setattr(fitted, f"max_{field.name}", left)
+        return fitted
+
+    def describe(self, token: pb.Token) -> pb.Token:
+        """Returns a copy with what it has spent and committed."""
+        described = pb.Token()
+        described.CopyFrom(token)
+        usages = described.spent, described.committed
+        for usage, amounts in zip(usages, self._totals(token), strict=True):
+            for name, amount in amounts.items():
+                setattr(usage, name, amount)
+        return described
+
+    def _totals(self, token: pb.Token, without: int = 0) -> tuple[_Amounts, _Amounts]:
+        spent = _priced(owners.past_usage(self._db, token.id), token.prices)
+        committed = spent.copy()
+        for each in owners.experiments_of(self._db, token.id):
+            if each.id == without:
+                continue
+            holding = each.reserved and not (each.state in ENDED or each.stop or each.gone)
+            limits = _limits(each.budget, planned_for(each))
+            for name, amount in _priced(owners.used_by(each), token.prices).items():
+                spent[name] += amount
+                committed[name] += max(amount, limits[name] if holding else 0)
+        return spent, committed
+
+
+def planned_for(experiment: Experiment) -> int:
+    return experiment.resource.config.run_settings.max_programs - experiment.given_programs
+
+
+def _limits(budget: pb.Budget, candidates: int) -> _Amounts:
+    return {"candidates": candidates, "tokens": budget.max_tokens, "cost": budget.max_cost}
+
+
+def _priced(used: owners.Used, prices: pb.Prices) -> _Amounts:
+    return {
+        "candidates": used.candidates,
+        "tokens": used.input_tokens + used.output_tokens,
+        "cost": cost_of(prices, used.input_tokens, used.output_tokens, used.candidates),
+    }

@@ -1,0 +1,43 @@
+CREATE TABLE tokens (id TEXT PRIMARY KEY, token BLOB NOT NULL) WITHOUT ROWID;  -- A Token.
+
+-- A secret is 256 random bits, so a plain hash of it cannot be searched back.
+CREATE TABLE token_secrets (
+  sha256 BLOB PRIMARY KEY,
+  token TEXT NOT NULL REFERENCES tokens ON DELETE CASCADE,
+  expiry REAL  -- Set once a rotation has replaced it.
+) WITHOUT ROWID;
+
+-- The columns are those of an AuditEntry.
+CREATE TABLE audit (
+  id INTEGER PRIMARY KEY,
+  time REAL NOT NULL,
+  caller TEXT NOT NULL,
+  subject TEXT NOT NULL,
+  method TEXT NOT NULL,
+  resource TEXT NOT NULL,
+  detail TEXT NOT NULL,
+  outcome TEXT NOT NULL,
+  request_id TEXT NOT NULL,
+  of_results INTEGER NOT NULL
+);
+CREATE INDEX audit_without_results ON audit (id) WHERE NOT of_results;
+
+ALTER TABLE experiments ADD COLUMN owner TEXT NOT NULL DEFAULT '';
+ALTER TABLE experiments ADD COLUMN labels TEXT NOT NULL DEFAULT '{}';  -- A JSON object.
+-- Its limits were set aside from its owner's budget.
+ALTER TABLE experiments ADD COLUMN reserved INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX experiments_by_owner ON experiments (owner);
+CREATE INDEX experiments_with_labels ON experiments (state) WHERE labels != '{}';
+
+-- What each owner's deleted experiments had used, so that deleting refunds nothing.
+CREATE TABLE past_usage (
+  owner TEXT PRIMARY KEY,
+  candidates INTEGER NOT NULL,
+  input_tokens INTEGER NOT NULL,
+  output_tokens INTEGER NOT NULL
+) WITHOUT ROWID;
+
+ALTER TABLE launches ADD COLUMN owner TEXT NOT NULL DEFAULT '';
+ALTER TABLE launches ADD COLUMN operation TEXT;  -- Its ID, if BeginLaunch made one.
+ALTER TABLE launches ADD COLUMN outcome BLOB;    -- Once that is done: its error or response.
+CREATE UNIQUE INDEX launches_by_operation ON launches (operation);

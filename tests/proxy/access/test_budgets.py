@@ -1,0 +1,79 @@
+"""A token's runs together keep within its budget."""
+
+import contextlib
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from ae_grpc import errors
+from ae_grpc import v1alpha as pb
+from tests.support.proxies import ENGINE
+from tests.support.samples import SEED, config, evaluate_all, launch, record, score
+
+
+@contextlib.contextmanager
+def over_budget(said):
+    with pytest.raises(errors.FailedPreconditionError, match=said) as caught:
+        yield
+    assert caught.value.reason == pb.ErrorReason.ERROR_REASON_OWNER_BUDGET_SPENT
+
+
+def finish(client, name):
+    while programs := client.lease_programs(name).programs:
+        record(client, programs[0], score(1))
+
+
+def test_a_stop_gives_back_what_is_unspent_and_deleting_gives_back_nothing(client, member):
+    team = member("team", budget={"candidates": 10})
+    first = launch(team, 9, 1)
+    with over_budget("2 candidates left beside its other runs, and this run asks for 3"):
+        launch(team, 4)
+    assert len([*client.list_sessions(ENGINE)]) == 1
+    evaluate_all(team, first, score(1), score(2))
+    team.stop_experiment(first)
+    spent = team.get_own_token().spent.candidates
+    assert 2 <= spent <= 3
+    second = launch(team, 11 - spent)
+    with over_budget("left"):  # Whoever resumes it, its owner pays.
+        client.resume_experiment(first)
+    finish(team, second)
+    for each in (first, second):
+        team.delete_experiment(each)
+    assert team.get_own_token().spent.candidates == 10
+    with over_budget("0 candidates left"):
+        launch(team, 2)
+
+
+def test_launches_at_once_do_not_pass_it(member):
+    team = member("team", budget={"candidates": 25})
+    with ThreadPoolExecutor(8) as pool:
+        launches = [pool.submit(launch, team, 11) for _ in range(8)]
+    assert [each.exception() for each in launches].count(None) == 2
+    assert team.get_own_token().committed.candidates == 20
+
+
+def test_googles_own_calls_are_held_to_it(client, member):
+    name = client.create_experiment(client.create_session(ENGINE).name, config(5)).name
+    team = member("team", budget={"candidates": 3})
+    own = team.create_experiment(team.create_session(ENGINE).name, config(5)).name
+    for each in (name, own):
+        team.create_program(each, SEED, score(1))
+    with over_budget("asks for 4 candidates"):
+        team.start_experiment(own)
+    assert team.wait(team.start_experiment(name)).state == pb.AlphaEvolveExperiment.RUNNING
+
+
+def test_a_run_gets_what_is_left_at_the_tokens_prices_and_cannot_raise_it(member):
+    team = member("team", budget={"cost": 1, "tokens": 5000}, prices={"candidate": 0.1})
+    free = pb.Budget(max_cost=0.4, max_tokens=1000, prices={"candidate": 0})
+    first = team.launch_experiment(config(), SEED, score(1), budget=free).experiment
+    second = launch(team)
+    limits = team.get_summary(second).budget
+    assert (limits.max_tokens, limits.max_cost) == (4000, pytest.approx(0.6))
+    with over_budget("4,000 tokens left"):
+        team.set_budget(second, pb.Budget(max_tokens=4001))
+    assert team.set_budget(second, pb.Budget()) == limits
+    for each in (first, second):
+        finish(team, each)
+    spent = team.get_own_token().spent
+    assert (spent.candidates, spent.cost) == (10, pytest.approx(1))
