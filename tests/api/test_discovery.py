@@ -25,6 +25,10 @@ FROM_THE_REFERENCE = {
 OF_THE_PROXY = {
     "ours only: AlphaEvolveExperiment.generator",
     "ours only: AlphaEvolveExperiment.stop",
+    "ours only: AlphaEvolveExperiment.owner",
+    "ours only: AlphaEvolveExperiment.labels",
+    "ours only: ListAlphaEvolveExperimentsRequest.owner",
+    "ours only: ListAlphaEvolveExperimentsRequest.labels",
     "ours only: AlphaEvolveExperimentConfigEvolutionSettings.noTuning",
     "ours only: AlphaEvolveExperiment.failureReason",
     "ours only: GetAlphaEvolveExperimentRequest.allowStale",

@@ -128,6 +128,8 @@ class Operations:
         finally:
             self._experiments.mark_changed(experiment.name)
             self._start_following(name)
+        if self.get(name).done:  # So nothing will follow it, and workers by label go by the store.
+            await self._experiments.get(experiment.name, allow_stale=True)
         return name
 
     async def _send(

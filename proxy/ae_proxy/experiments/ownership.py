@@ -51,7 +51,7 @@ class Ownership:
             raise out_of_scope("experiments without its labels")
         labels, experiment = (
             with_own_labels(request.labels),
-            await self._experiments.find(request.name),
+            await self._experiments.get(request.name, allow_stale=True),
         )
         await self._db.run(owners.change_labels, experiment.id, labels, removed)
         return experiments.by_id(self._db.read, experiment.id).describe()

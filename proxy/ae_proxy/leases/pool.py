@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -16,7 +17,7 @@ from ae_proxy.base.database import Database
 from ae_proxy.base.tasks import ANY_TOPIC, Tasks
 from ae_proxy.leases.ledger import Terms
 from ae_proxy.leases.poller import Poller
-from ae_proxy.leases.queue import LeaseQueue, leased
+from ae_proxy.leases.queue import LeaseQueue, hands_out, leased
 from ae_proxy.leases.roster import Caller, Record, Roster
 from ae_proxy.store import candidates, owners
 from ae_proxy.store.experiments import Experiment
@@ -39,6 +40,7 @@ class Pool:
 
     def __post_init__(self) -> None:
         self._turns = itertools.count(1)
+        self._taking: Counter[int] = Counter()  # Leases that are not on disk yet, by experiment.
         self._served: cachetools.LRUCache[int, int] = cachetools.LRUCache(10_000)
 
     async def lease(
@@ -46,7 +48,7 @@ class Pool:
     ) -> pb.LeaseProgramsResponse:
         check_labels(labels)
         attended: dict[int, Record] = {}
-        with contextlib.ExitStack() as stack:
+        with contextlib.ExitStack() as stack, _Demand(self._queue, terms.count) as demand:
 
             def attend() -> list[Experiment]:
                 """Returns the experiments to serve, each of which then knows of this worker."""
@@ -54,21 +56,20 @@ class Pool:
                 for each in (each for each in found if each.id not in attended):
                     worker = Caller(each.id, terms.worker, address)
                     attended[each.id] = stack.enter_context(self._roster.attending(worker))
-                return [each for each in found if attended[each.id].aside_for <= 0]
+                demand.move_to(found := [e for e in found if attended[e.id].aside_for <= 0])
+                return found
 
-            demand = stack.enter_context(_Demand(self._queue, terms.count))
-            demand.move_to(attend())
+            attend()
             # Only the head of a line watches for news. One who is set aside would hold others up.
             aside = any(each.aside_for > 0 for each in attended.values())
             line = object() if aside else (own_token().id, frozenset(labels.items()))
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(patience), self._tasks.lock(("pool", line)):
+                async with asyncio.timeout(patience):
                     while True:
-                        demand.move_to(open_now := attend())
-                        news = self._db.signals.next(ANY_TOPIC)
-                        if programs := await self._take(open_now, terms, address):
+                        async with self._tasks.lock(("pool", line)):
+                            chosen = await self._choose(attend)
+                        if programs := await self._take(chosen, terms, address):
                             return leased(programs, terms)
-                        await self._db.signals.wait(news, _RECHECK)
             notices = [each.notice for each in attended.values() if each.aside_for > 0]
             notices += [self._queue.poller_of(each).notice for each in attend()]
         return pb.LeaseProgramsResponse(
@@ -76,25 +77,42 @@ class Pool:
         )
 
     def _matching(self, labels: Labels) -> list[Experiment]:
-        found = owners.labelled_with_work(self._db.read)
+        found = filter(hands_out, owners.labelled_with_work(self._db.read))
         return [each for each in found if has_labels(each.labels, labels) and self._sees(each.name)]
 
-    async def _take(
-        self, experiments: list[Experiment], terms: Terms, address: str
-    ) -> list[pb.AlphaEvolveProgram]:
-        def place(each: Experiment) -> tuple[int, int]:
-            held = candidates.count(self._db.read, each.id, free=False)
-            return held, self._served.get(each.id, 0)
+    async def _choose(self, attend: Callable[[], list[Experiment]]) -> Experiment:
+        """Waits until an experiment has a candidate that no other worker is taking."""
 
-        for each in sorted(experiments, key=place):
-            with contextlib.suppress(NotFoundError):  # It was deleted just now.
-                if programs := await self._queue.take(each, terms):
-                    self._served[each.id] = next(self._turns)
-                    for program in programs:
-                        worker = Caller(each.id, terms.worker, address)
-                        self._roster.note_lease(worker, program.lock_token)
-                    return programs
-        return []
+        def count(each: Experiment, *, free: bool) -> int:
+            return candidates.count(self._db.read, each.id, free=free)
+
+        def place(each: Experiment) -> tuple[int, int]:
+            return count(each, free=False) + self._taking[each.id], self._served.get(each.id, 0)
+
+        while True:
+            ready = [each for each in attend() if count(each, free=True) > self._taking[each.id]]
+            if ready:
+                return min(ready, key=place)
+            await self._db.signals.wait(self._db.signals.next(ANY_TOPIC), _RECHECK)
+
+    async def _take(
+        self, experiment: Experiment, terms: Terms, address: str
+    ) -> list[pb.AlphaEvolveProgram]:
+        """The line moves on meanwhile, so that many leases share one commit."""
+        taking = Counter({experiment.id: terms.count})
+        self._served[experiment.id] = next(self._turns)
+        self._taking += taking
+        try:
+            programs = await self._queue.take(experiment, terms)
+        except NotFoundError:  # It was deleted just now.
+            return []
+        finally:
+            self._taking -= taking
+            self._db.signals.notify(experiment.id)
+        worker = Caller(experiment.id, terms.worker, address)
+        for program in programs:
+            self._roster.note_lease(worker, program.lock_token)
+        return programs
 
 
 class _Demand(contextlib.AbstractContextManager["_Demand"]):

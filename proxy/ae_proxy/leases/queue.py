@@ -120,7 +120,7 @@ class LeaseQueue:
     async def take(self, experiment: Experiment, terms: Terms) -> list[pb.AlphaEvolveProgram]:
         """Leases what is free now, for a worker whose demand the poller has."""
         if not (
-            _hands_out(experiment) and candidates.count(self._db.read, experiment.id, free=True)
+            hands_out(experiment) and candidates.count(self._db.read, experiment.id, free=True)
         ):
             return []
         # The demand goes before the candidates do, or the poller would acquire for it again.
@@ -136,10 +136,10 @@ def leased(programs: list[pb.AlphaEvolveProgram], terms: Terms) -> pb.LeaseProgr
 def has_work_left(db: Connection, stopped: Experiment) -> bool:
     """Whether workers should stay for the candidates that are paid for. A holder may yet die."""
     waiting = (candidates.count(db, stopped.id, free=free) for free in (True, False))
-    return _hands_out(stopped) and any(waiting)
+    return hands_out(stopped) and any(waiting)
 
 
-def _hands_out(experiment: Experiment) -> bool:
+def hands_out(experiment: Experiment) -> bool:
     if (stop := experiment.stop) and stop.cancel_evaluations:
         return False
     # An upstream that has ended an experiment for a stop still takes its results.

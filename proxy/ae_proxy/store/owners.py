@@ -32,11 +32,12 @@ def change_labels(
 
 def labelled_with_work(db: Connection) -> list[Experiment]:
     """Returns those that have labels, and are running or have a candidate that waits."""
-    query = f"""SELECT * FROM experiments WHERE labels != '{{}}' AND NOT gone AND stop IS NULL
-            AND state IN ({ExperimentState.STATE_UNSPECIFIED}, {ExperimentState.RUNNING})
-        UNION SELECT * FROM experiments WHERE labels != '{{}}' AND NOT gone
-            AND id IN (SELECT experiment FROM candidates WHERE lease IS NULL)"""
-    return [*map(Experiment, db.rows(query))]
+    running = f"{ExperimentState.STATE_UNSPECIFIED}, {ExperimentState.RUNNING}"
+    query = f"""SELECT group_concat(id) FROM experiments WHERE labels != '{{}}' AND NOT gone
+        AND (stop IS NULL AND state IN ({running})
+            OR id IN (SELECT experiment FROM candidates WHERE lease IS NULL))"""
+    (ids,) = db.small_row(query) or [""]  # Each waiting worker asks, and this form is remembered.
+    return [by_id(db, int(each)) for each in (ids or "").split(",") if each]
 
 
 def experiments_of(db: Connection, owner: str) -> list[Experiment]:

@@ -22,7 +22,9 @@ def take(client, **kwargs):
     return lease(client, "", labels=POOL, **kwargs)[0]
 
 
-def test_one_worker_serves_each_experiment_in_turn_to_its_end(client):
+@pytest.mark.parametrize("upstream", ["google", "local"])
+def test_one_worker_serves_each_experiment_in_turn_to_its_end(start_proxy, upstream):
+    client = (start_proxy() if upstream == "google" else start_proxy("local")).client
     names = [launch(client, 9, **POOL, team=team) for team in "abc"]
     others = [launch(client), launch(client, pool="gpu")]
     served = []
