@@ -5,12 +5,13 @@ BUF := "$$(cd "$(VENV)" && pwd)/bin/buf"
 GENERATOR := build/generator
 OLDEST := build/oldest
 GRPCURL := build/bin/grpcurl
+IMAGE := build/image
 
 OLDEST_TESTS := tests/contract tests/proxy/store tests/proxy/leases tests/proxy/outbox tests/proxy/telemetry \
 	tests/proxy/services/test_access.py tests/cli/test_results.py tests/test_docs.py
 
 .DEFAULT_GOAL := help
-.PHONY: help demo test test-bubblewrap test-oldest test-polyglot test-ray test-browser soak bench lint format protos check-protos baseline imports examples clean
+.PHONY: help demo test test-bubblewrap test-oldest test-polyglot test-ray test-browser test-deploy soak bench lint format protos check-protos baseline imports examples clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -37,6 +38,12 @@ test-ray: install-dev ## Test on a two-node Ray cluster, which needs Linux's nam
 
 test-browser: install-dev ## Test the dashboard, which needs Chromium on PATH
 	$(PYTHON) -m pytest -o addopts= tests/browser
+
+test-deploy: install-dev ## Test the chart, its pods and the alerts, which needs root, helm and promtool
+	"$(VENV)/bin/uv" venv --quiet --clear --relocatable --python $(PYTHON) $(IMAGE)
+	"$(VENV)/bin/uv" pip install --quiet --python $(IMAGE) --compile-bytecode --refresh-package ae-grpc \
+		"$$(grep -o '\.\[.*\]' proxy/Dockerfile)"
+	PATH="$(CURDIR)/build/bin:$$PATH" bwrap --dev-bind / / --unshare-net $(PYTHON) -m pytest -o addopts= tests/deploy
 
 soak: install-dev ## Run the chaos test at full length, which takes minutes
 	$(PYTHON) -m pytest -s --soak tests/chaos

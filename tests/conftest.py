@@ -34,7 +34,7 @@ def imitated_system(request, monkeypatch):
 def isolated(tmp_path, monkeypatch):
     """Keeps a test away from the user's state, settings and Google credentials."""
     for name in list(os.environ):
-        if name.startswith(("AE_", "GOOGLE_")):
+        if name.startswith(("AE_", "GOOGLE_", "OTEL_")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path / "user"))
     monkeypatch.delenv("XDG_CONFIG_HOME", raising=False)

@@ -64,6 +64,7 @@ class AlphaEvolveProgram(google.protobuf.message.Message):
     PARENT_PROGRAMS_FIELD_NUMBER: builtins.int
     LOCK_TOKEN_FIELD_NUMBER: builtins.int
     STATE_FIELD_NUMBER: builtins.int
+    TRACEPARENT_FIELD_NUMBER: builtins.int
     name: builtins.str
     """The resource name. Its last segment is text: Google's IDs overflow 64-bit integers."""
     lock_token: builtins.str
@@ -72,6 +73,10 @@ class AlphaEvolveProgram(google.protobuf.message.Message):
     """
     state: global___AlphaEvolveProgram.ProgramState.ValueType
     """The current state."""
+    traceparent: builtins.str
+    """With a lease from a proxy that traces: a W3C `traceparent`. A span with this parent joins the
+    candidate's trace. Google has no such field.
+    """
     @property
     def create_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """When the program was created or, if upstream did not say, when the proxy acquired it."""
@@ -98,9 +103,10 @@ class AlphaEvolveProgram(google.protobuf.message.Message):
         parent_programs: collections.abc.Iterable[builtins.str] | None = ...,
         lock_token: builtins.str = ...,
         state: global___AlphaEvolveProgram.ProgramState.ValueType = ...,
+        traceparent: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["content", b"content", "create_time", b"create_time", "evaluation", b"evaluation"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["content", b"content", "create_time", b"create_time", "evaluation", b"evaluation", "lock_token", b"lock_token", "name", b"name", "parent_programs", b"parent_programs", "state", b"state"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["content", b"content", "create_time", b"create_time", "evaluation", b"evaluation", "lock_token", b"lock_token", "name", b"name", "parent_programs", b"parent_programs", "state", b"state", "traceparent", b"traceparent"]) -> None: ...
 
 global___AlphaEvolveProgram = AlphaEvolveProgram
 

@@ -1900,6 +1900,7 @@ class ProxyStatus(google.protobuf.message.Message):
     PID_FIELD_NUMBER: builtins.int
     PRIVATE_IDENTITY_FIELD_NUMBER: builtins.int
     CACHED_SOURCE_BYTES_FIELD_NUMBER: builtins.int
+    CREDENTIALS_PROBLEM_FIELD_NUMBER: builtins.int
     version: builtins.str
     """The version of ae-grpc."""
     upstream: builtins.str
@@ -1912,6 +1913,10 @@ class ProxyStatus(google.protobuf.message.Message):
     """For a private proxy, digests of the version, credentials and model settings that it has."""
     cached_source_bytes: builtins.int
     """The size of the source code in the cache."""
+    credentials_problem: builtins.str
+    """For people, why Google's credentials are missing or refused. Empty if nothing is known to be
+    wrong. The proxy takes results meanwhile.
+    """
     def __init__(
         self,
         *,
@@ -1921,8 +1926,9 @@ class ProxyStatus(google.protobuf.message.Message):
         pid: builtins.int = ...,
         private_identity: builtins.str = ...,
         cached_source_bytes: builtins.int = ...,
+        credentials_problem: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["cached_source_bytes", b"cached_source_bytes", "pid", b"pid", "private_identity", b"private_identity", "state_folder", b"state_folder", "upstream", b"upstream", "version", b"version"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cached_source_bytes", b"cached_source_bytes", "credentials_problem", b"credentials_problem", "pid", b"pid", "private_identity", b"private_identity", "state_folder", b"state_folder", "upstream", b"upstream", "version", b"version"]) -> None: ...
 
 global___ProxyStatus = ProxyStatus
 

@@ -13,6 +13,7 @@ from ae_grpc.evaluation.evaluator import Evaluator
 from ae_grpc.worker.blame import Blame
 from ae_grpc.worker.health import BrokenError
 from ae_grpc.worker.slots import Slots
+from ae_grpc.worker.tracing import traced
 
 _LINGER_SECONDS = 0.05
 _MAX_BATCH = 16
@@ -86,7 +87,7 @@ class Assignment:
         """Says whether it has a result. If this machine is at fault, it goes back without one."""
         program, renewing = self._program, asyncio.create_task(self._keep_lease())
         try:
-            evaluation = await self._evaluate(evaluator, blame)
+            evaluation = await traced(program, self._evaluate(evaluator, blame))
             result = pb.Result(
                 program=program.name, lock_token=program.lock_token, evaluation=evaluation
             )

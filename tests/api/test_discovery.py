@@ -29,6 +29,7 @@ OF_THE_PROXY = {
     "ours only: AlphaEvolveExperiment.labels",
     "ours only: ListAlphaEvolveExperimentsRequest.owner",
     "ours only: ListAlphaEvolveExperimentsRequest.labels",
+    "ours only: AlphaEvolveProgram.traceparent",
     "ours only: AlphaEvolveExperimentConfigEvolutionSettings.noTuning",
     "ours only: AlphaEvolveExperiment.failureReason",
     "ours only: GetAlphaEvolveExperimentRequest.allowStale",

@@ -33,15 +33,19 @@ def _no_landlock():
     rules.load()
 
 
-def _docker():
-    _landlock(3)
+def docker_filter():
     rules, refused = pyseccomp.SyscallFilter(pyseccomp.ALLOW), pyseccomp.ERRNO(errno.EPERM)
     for name in _NOT_IN_DOCKER.split():
         rules.add_rule(refused, name)
     for flag in _NEW_NAMESPACES:
         rules.add_rule(refused, "clone", pyseccomp.Arg(0, pyseccomp.MASKED_EQ, flag, flag))
     rules.add_rule(pyseccomp.ERRNO(errno.ENOSYS), "clone3")
-    rules.load()
+    return rules
+
+
+def _docker():
+    _landlock(3)
+    docker_filter().load()
 
 
 def _wsl2():

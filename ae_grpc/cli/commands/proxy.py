@@ -48,6 +48,7 @@ async def status(ae: Invocation) -> None:
         document,
         f"ae-proxy {proxy.version} at {ae.client.endpoint.address}, upstream {proxy.upstream}\n"
         f"State in {proxy.state_folder}, with {proxy.cached_source_bytes >> 20} MiB of source",
+        *_credentials_section(proxy.credentials_problem),
         *_lease_section(leases),
         *_submission_section("Pending", pending),
         *_submission_section("Rejected", rejected),
@@ -114,6 +115,11 @@ def credentials(
 
 def _whose(program: str) -> tuple[str, str]:
     return nickname(ExperimentName.within(program)), ProgramName(program).id
+
+
+def _credentials_section(problem: str) -> Iterator[Text]:
+    if problem:
+        yield text(f"\n{problem} Results are kept until the credentials work.", "bold red")
 
 
 def _lease_section(leases: list[pb.Lease]) -> Iterator[str | Text]:

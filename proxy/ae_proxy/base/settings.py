@@ -37,6 +37,9 @@ class Settings:
     # How often that limit is enforced, which bounds how far it is overshot.
     eviction_interval: float = 5.0
 
+    # How late the counters of tokens and cost may be. Each busy experiment is read this often.
+    spending_interval: float = 30.0
+
     # The projects that callers may name, by ID or number; empty for any.
     allowed_projects: frozenset[str] = frozenset()
 

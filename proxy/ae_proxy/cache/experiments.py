@@ -123,6 +123,15 @@ class ExperimentCache:
                         break
         return self._settings.eviction_interval
 
+    async def read_changed(self) -> float:
+        """One pass. Busy workers cause no read, and the counters of spending need one."""
+        for name, changed_at in list(self._changed_at.items()):
+            stored = self.stored(name)
+            if stored and not stored.gone and self._read_at.get(name, -math.inf) < changed_at:
+                with contextlib.suppress(ApiError):
+                    await self.get(name)
+        return self._settings.spending_interval
+
     def _paced_age(self, name: str) -> float:
         """The pace that was set, or as long as the experiment has been seen to stand still."""
         if name not in self._read_at or not (stored := self.stored(name)):
@@ -146,6 +155,7 @@ class ExperimentCache:
             await self.remember(resource)
         elif stored.resource != resource or stored.gone:
             await self._db.run(experiments.update, stored, resource)
+            self._metrics.spending.note(stored, resource.stats)
         if not stored or stored.resource != resource or resource.name not in self._moved_at:
             self._moved_at[resource.name] = sent_at
         self._read_at[resource.name] = sent_at

@@ -53,6 +53,7 @@ class LocalEngine:
     """As strict as Google's reference, so that what works here works there."""
 
     name = "local"
+    credentials_problem = ""
     default_engine: str = EngineName.of(LOCAL_PROJECT)
 
     def __init__(

@@ -2,6 +2,7 @@
 
 import logging
 import secrets
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -22,6 +23,7 @@ from ae_proxy.store import (
 )
 from ae_proxy.store.experiments import Experiment
 from ae_proxy.telemetry.metrics import Metrics
+from ae_proxy.telemetry.traces import Traces
 
 _log = logging.getLogger(__name__)
 
@@ -42,6 +44,7 @@ class Terms:
 class Ledger:
     _db: Database
     _metrics: Metrics
+    traces: Traces
     _clock: Clock
     _looked_at: float | None = None
 
@@ -76,12 +79,13 @@ class Ledger:
             for program in granted:
                 candidates.release(tx, program.name, program.lock_token)
 
-        taking = self._db.write(take)
+        began, taking = time.time_ns(), self._db.write(take)
         try:
             await taking
         except BaseException:
             self._db.write(give_back).cancel()  # It runs, with nobody to tell.
             raise
+        self.traces.leased(granted, terms.worker, began)
         return granted
 
     async def renew(self, name: str, token: str, duration: float | None) -> float:
@@ -120,6 +124,7 @@ class Ledger:
         if candidates.expired(self._db.read, now):
             for lease in await self._db.run(self._take_back, now):
                 self._metrics.lease_expiries.inc()
+                self.traces.lease_expired(lease.name, lease.worker)
                 _log.warning(
                     "A lease ran out", extra={"resource": lease.name, "worker": lease.worker}
                 )

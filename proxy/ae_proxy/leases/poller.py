@@ -175,6 +175,7 @@ class Poller:
         if not (count := min(count, await self._allowance(experiment))):
             return 0
         request = pb.AcquireProgramsRequest(parent=experiment.name, desired_programs_count=count)
+        began = time.time_ns()
         try:
             response = await self._upstream.call(request, pb.AcquireProgramsResponse)
         except FailedPreconditionError as error:
@@ -183,6 +184,7 @@ class Poller:
             await self._experiments.get(experiment.name, max_age=0)  # It may have paused.
             return 0
         if response.programs:
+            self._ledger.traces.acquired(experiment.name, response.programs, began)
             await self._keep(experiment, list(response.programs))
         else:
             await self._experiments.get(experiment.name, paced=True)

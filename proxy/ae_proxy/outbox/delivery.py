@@ -26,6 +26,7 @@ from ae_proxy.cache.programs import ProgramCache
 from ae_proxy.store import experiments, submissions
 from ae_proxy.store.experiments import Experiment
 from ae_proxy.store.submissions import OUTBOX, Submission
+from ae_proxy.telemetry.traces import Traces
 from ae_proxy.upstream.gateway import Gateway
 
 _log = logging.getLogger(__name__)
@@ -110,6 +111,7 @@ class Delivery:
     _upstream: Gateway
     _experiments: ExperimentCache
     _programs: ProgramCache
+    _traces: Traces
     _settings: Settings
     _clock: Clock
 
@@ -117,6 +119,10 @@ class Delivery:
         """Moves a submission on by one step. Returns the seconds that upstream wants no calls."""
         if not (result := submissions.if_pending(self._db.read, submission)):
             return 0
+        with self._traces.delivering(result.name):
+            return await self._advance(result, on_accepted)
+
+    async def _advance(self, result: Submission, on_accepted: Callable[[], None]) -> float:
         experiment = experiments.by_id(self._db.read, result.experiment)
         in_doubt = result.in_doubt
         try:

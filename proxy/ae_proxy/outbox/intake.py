@@ -23,6 +23,7 @@ from ae_proxy.base.settings import MAX_BATCH, MAX_RESULT_BYTES, Clock
 from ae_proxy.store import candidates, submissions
 from ae_proxy.store.experiments import Experiment
 from ae_proxy.store.submissions import DELIVERED, PENDING, REJECTED
+from ae_proxy.telemetry.traces import Traces
 
 
 class Objection(NamedTuple):
@@ -42,6 +43,7 @@ _Fate = tuple[pb.Submission.State.ValueType, ApiError | None]
 @dataclass
 class Intake:
     _db: Database
+    _traces: Traces
     _clock: Clock
 
     async def record(
@@ -57,9 +59,12 @@ class Intake:
             raise InvalidArgumentError(
                 f"A batch holds up to {MAX_BATCH} results; got {len(results)}."
             )
-        return await self._db.write(
+        began = time.time_ns()
+        receipts = await self._db.write(
             lambda tx: [self._record(tx, experiment, result, measured, judge) for result in results]
         )
+        self._traces.recorded(receipts, began)
+        return receipts
 
     async def confirm(
         self, experiment: int, receipts: Sequence[pb.Receipt], patience: float

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import ssl
 from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from ae_grpc.api.rpcs import MAX_MESSAGE_BYTES, method_of
 from ae_grpc.errors import ApiError, Error
 from ae_proxy.access.callers import own_token
 from ae_proxy.access.roles import METRICS
-from ae_proxy.server.listening import Transport, host_and_port
+from ae_proxy.server.listening import host_and_port
 from ae_proxy.services.gate import Gate
 from ae_proxy.services.health import Health
 from ae_proxy.services.requests import RestContext
@@ -33,7 +34,7 @@ class Listener:
         self._metrics = metrics
 
     @contextlib.asynccontextmanager
-    async def serving(self, address: str, transport: Transport) -> AsyncIterator[str]:
+    async def serving(self, address: str, tls: ssl.SSLContext | None) -> AsyncIterator[str]:
         """Serves within the block, which is given the address with its real port."""
         host, port = host_and_port(address)
         application = web.Application(client_max_size=MAX_MESSAGE_BYTES)
@@ -41,7 +42,7 @@ class Listener:
         runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
         await runner.setup()
         try:
-            site = web.TCPSite(runner, host.strip("[]"), port, ssl_context=transport.ssl_context())
+            site = web.TCPSite(runner, host.strip("[]"), port, ssl_context=tls)
             try:
                 await site.start()
             except OSError as error:

@@ -1,15 +1,18 @@
 """Where the proxy listens, and who may call."""
 
 import secrets
-import ssl
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import grpc
 
 from ae_grpc.api.network import is_local
 from ae_grpc.api.state_folder import StateFolder, write_private
 from ae_grpc.errors import Error
+
+if TYPE_CHECKING:
+    from ae_proxy.server.certificate import Certificate
 
 
 @dataclass(frozen=True)
@@ -33,29 +36,29 @@ class Transport:
                 remedy="Give --tls-cert and --tls-key, or --plaintext behind a mesh that encrypts.",
             )
 
-    def bind(self, server: grpc.aio.Server, address: str) -> str:
-        """Listens, and returns the address with the port that the system chose for port 0."""
-        host = None if address.startswith("unix:") else host_and_port(address)[0]
-        try:
-            if self.certificate and self.key:
-                pair = (self.key.read_bytes(), self.certificate.read_bytes())
-                bound = server.add_secure_port(address, grpc.ssl_server_credentials([pair]))
-            else:
-                bound = server.add_insecure_port(address)
-        except RuntimeError:
-            raise Error(
-                f"Cannot listen on {address}.",
-                remedy="Check that nothing else does"
-                + (", and that the certificate and key are a PEM pair." if self.key else "."),
-            ) from None
-        return f"{host}:{bound}" if host else address
-
-    def ssl_context(self) -> ssl.SSLContext | None:
-        if not self.certificate:
+    def load(self) -> "Certificate | None":
+        if not (self.certificate and self.key):
             return None
-        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-        context.load_cert_chain(self.certificate, self.key)
-        return context
+        from ae_proxy.server.certificate import Certificate  # Slow to import.
+
+        return Certificate(self.certificate, self.key)
+
+
+def bind(server: grpc.aio.Server, address: str, certificate: "Certificate | None") -> str:
+    """Listens, and returns the address with the port that the system chose for port 0."""
+    host = None if address.startswith("unix:") else host_and_port(address)[0]
+    try:
+        if certificate:
+            bound = server.add_secure_port(address, certificate.grpc_credentials)
+        else:
+            bound = server.add_insecure_port(address)
+    except RuntimeError:
+        raise Error(
+            f"Cannot listen on {address}.",
+            remedy="Check that nothing else does"
+            + (", and that the key is RSA or ECDSA." if certificate else "."),
+        ) from None
+    return f"{host}:{bound}" if host else address
 
 
 def host_and_port(address: str) -> tuple[str, int]:

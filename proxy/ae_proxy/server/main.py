@@ -25,6 +25,8 @@ from ae_proxy.telemetry import logs
 
 _log = logging.getLogger("ae_proxy")
 
+_RELOAD_SIGNALS = [signal.SIGHUP] if hasattr(signal, "SIGHUP") else []  # Windows has none.
+
 app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -113,6 +115,8 @@ def command(
     """
     logs.configure(log_level)
     os.umask(0o077)
+    for number in _RELOAD_SIGNALS:  # Until it serves, there is nothing to reload.
+        signal.signal(number, signal.SIG_IGN)
     options = Options(
         state=state,
         upstream=upstream,
@@ -130,6 +134,7 @@ def command(
         ),
         upstream_timeout=upstream_timeout,
         private_identity=private,
+        watch_credentials=not private,
     )
     try:
         if upstream == "local" or model_url or model or models_file:
@@ -148,6 +153,7 @@ def _event_loop() -> ModuleType:
 async def _run(options: Options) -> None:
     async with serve(options) as server:
         on_signals(server.lifetime.stop, signal.SIGINT, signal.SIGTERM)
+        on_signals(server.reload, *_RELOAD_SIGNALS)
         gc.freeze()  # Or each full collection would walk all that was imported.
         where = {"grpc": server.address, "http": server.http_address, "upstream": options.upstream}
         _log.info("Listening", extra=where)

@@ -23,7 +23,8 @@ from ae_grpc.v1alpha.proxy_service_pb2_grpc import add_ProxyServiceServicer_to_s
 from ae_grpc.v1alpha.session_service_pb2_grpc import add_SessionServiceServicer_to_server
 from ae_proxy.base.settings import Settings
 from ae_proxy.base.tasks import Supervisor
-from ae_proxy.server.listening import Transport, token_for
+from ae_proxy.server.listening import Transport, bind, token_for
+from ae_proxy.server.reloading import Reloader
 from ae_proxy.services.access_service import AccessService
 from ae_proxy.services.alpha_evolve import AlphaEvolveService
 from ae_proxy.services.gate import Gate
@@ -37,6 +38,7 @@ from ae_proxy.upstream import Upstream
 
 if TYPE_CHECKING:
     from ae_proxy.access.oidc import Issuer
+    from ae_proxy.upstream.credentials import Authorizer
 
 _GRPC_OPTIONS = [
     ("grpc.so_reuseport", 0),  # Or two proxies would share a port without a word.
@@ -69,6 +71,7 @@ class Options:
     generation: Generation = field(default_factory=Generation)
     upstream_timeout: float = 60
     private_identity: str = ""
+    watch_credentials: bool = False  # Try them before any call needs them.
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,7 @@ class Server:
     http_address: str
     token: str = field(repr=False)
     lifetime: Lifetime
+    reload: Callable[[], None]
 
 
 @contextlib.asynccontextmanager
@@ -84,39 +88,43 @@ async def serve(options: Options) -> AsyncIterator[Server]:
     """Serves within the block, and drains on the way out."""
     for each in filter(None, (options.listen, options.http)):
         options.transport.check(each)
+    certificate = options.transport.load()
     folder = StateFolder(options.state.absolute())
     async with contextlib.AsyncExitStack() as stack:
         stack.enter_context(_owning(folder))
         token = token_for(folder, options.token)
         supervisor = Supervisor(options.settings.backoff)
-        upstream, login = _open_upstream(options, supervisor)
+        upstream, authorizer = _open_upstream(options, supervisor)
         stack.push_async_callback(upstream.close)
         proxy = Proxy(folder.path / "proxy.db", upstream, supervisor, options.settings)
         stack.push_async_callback(proxy.close)
         await proxy.recover()
 
+        reloader = Reloader(certificate, authorizer, supervisor, proxy.metrics)
+        login = authorizer.login if authorizer else None
         lifetime = Lifetime(folder, proxy.db.read, options.private_identity, login)
         status = Health(proxy.db, supervisor)
         proxy.tokens.accept(token, _open_issuer(options.oidc_config, supervisor))
         gate = Gate(proxy, lifetime)
         server = grpc.aio.server(interceptors=[gate], options=_GRPC_OPTIONS)
         servicers = add_services(server, proxy, lifetime, status)
-        address, http = options.transport.bind(server, options.listen), ""
+        address, http = bind(server, options.listen, certificate), ""
         await server.start()
         try:
             if options.http:
                 from ae_proxy.server.http import Listener  # Slow to import, and often not needed.
 
                 listener = Listener(gate, servicers, status, proxy.metrics)
-                http = await stack.enter_async_context(
-                    listener.serving(options.http, options.transport)
-                )
+                tls = certificate.ssl_context() if certificate else None
+                http = await stack.enter_async_context(listener.serving(options.http, tls))
+                supervisor.start("spending", proxy.experiments.read_changed)
             proxy.start()
+            reloader.start(watch_credentials=options.watch_credentials)
             supervisor.start("health", status.probe)
             if options.private_identity:
                 supervisor.start("idle_stop", lifetime.stop_if_unused)
             write_private(folder.address_file, f"{address}\n{http}".strip())
-            yield Server(address, http, token, lifetime)
+            yield Server(address, http, token, lifetime, reloader.reload)
         finally:
             lifetime.stop()
             supervisor.signals.close()  # Waiting calls are told to come back.
@@ -141,8 +149,8 @@ def _owning(folder: StateFolder) -> Iterator[None]:
 
 def _open_upstream(
     options: Options, supervisor: Supervisor
-) -> tuple[Upstream, Callable[[], str] | None]:
-    """Returns it with what tells its login, if it needs one.
+) -> tuple[Upstream, "Authorizer | None"]:
+    """Returns it with its credentials, if it needs any.
 
     Imports only the one that is used, since a user is waiting for a private proxy to start.
     """
@@ -157,7 +165,7 @@ def _open_upstream(
 
     url = None if options.upstream == "google" else options.upstream
     authorizer = Authorizer()
-    return GoogleUpstream(url, authorizer, options.upstream_timeout), authorizer.login
+    return GoogleUpstream(url, authorizer, options.upstream_timeout), authorizer
 
 
 def _open_issuer(config: Path | None, supervisor: Supervisor) -> "Issuer | None":

@@ -12,6 +12,7 @@ from google.protobuf.message import Message
 
 from ae_grpc.api.rpcs import resource_of
 from ae_grpc.api.tokens import ADMIN
+from ae_grpc.api.tracing import provider_from_environment
 from ae_grpc.errors import Error, ResourceExhaustedError
 from ae_grpc.v1alpha import ErrorReason
 from ae_proxy.access.audit import Audit
@@ -43,6 +44,7 @@ from ae_proxy.outbox.intake import Intake
 from ae_proxy.store import MIGRATIONS, candidates, submissions
 from ae_proxy.store.experiments import claim_for
 from ae_proxy.telemetry.metrics import Metrics
+from ae_proxy.telemetry.traces import Traces
 from ae_proxy.upstream import M, Steerable, Upstream
 from ae_proxy.upstream.gateway import Gateway
 from ae_proxy.upstream.projects import Projects
@@ -65,7 +67,14 @@ class Proxy:
         tasks = supervisor.tasks
         self.db = db = Database(path, MIGRATIONS, supervisor.signals)
         self.metrics = metrics = Metrics(db.read, supervisor, clock)
-        metrics.waiting_calls.set_function(self._waiters.total)
+        metrics.gauge("waiting_calls", "Leases, watches, submits and waits.", self._waiters.total)
+        metrics.gauge("storage_failing", "1 while the disk refuses writes.", lambda: db.failing)
+        metrics.gauge(
+            "credentials_failing",
+            "1 while Google's credentials are missing or refused.",
+            lambda: bool(upstream.credentials_problem),
+        )
+        traces = _open_traces(db)
         self.projects = projects = Projects(db, settings.allowed_projects)
         self.gateway = gateway = Gateway(upstream, projects, settings, metrics)
         self.experiments = experiments = ExperimentCache(
@@ -76,10 +85,10 @@ class Proxy:
         self.scope = scope = Scope(projects, experiments)
         self.audit = Audit(db, clock)
         self.allowances = Allowances(db.read, self.tokens.by_id)
-        self.intake = Intake(db, clock)
-        delivery = Delivery(db, gateway, experiments, programs, settings, clock)
+        self.intake = Intake(db, traces, clock)
+        delivery = Delivery(db, gateway, experiments, programs, traces, settings, clock)
         self.courier = Courier(db, delivery, supervisor, settings, clock)
-        self.ledger = ledger = Ledger(db, metrics, clock)
+        self.ledger = ledger = Ledger(db, metrics, traces, clock)
         self.operations = Operations(db, gateway, experiments, supervisor, settings, clock)
         steerable = upstream if isinstance(upstream, Steerable) else None
         self.budgets = Budgets(
@@ -185,3 +194,11 @@ class Proxy:
         self._supervisor.signals.close()
         await self._supervisor.tasks.cancel()
         await self.db.close()
+
+
+def _open_traces(db: Database) -> Traces:
+    if not (provider := provider_from_environment("ae-proxy")):
+        return Traces()
+    from ae_proxy.telemetry.spans import Spans  # It needs the extra `otel`.
+
+    return Spans(provider, db.read)

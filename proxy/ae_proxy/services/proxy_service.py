@@ -201,6 +201,7 @@ class ProxyService(ProxyServiceServicer):
             pid=os.getpid(),
             private_identity=self._lifetime.private_identity,
             cached_source_bytes=experiments.source_bytes(self._proxy.db.read),
+            credentials_problem=self._proxy.upstream.credentials_problem,
         )
 
     async def StopProxy(

@@ -46,6 +46,14 @@ def count_locked_elsewhere(db: Connection, experiment: int) -> int:
     return int(db.value(query, experiment, ProgramState.EVALUATING))
 
 
+def was_acquired(db: Connection, name: str) -> bool:
+    """Whether the proxy holds this candidate or its result."""
+    query = """SELECT 1 FROM programs p WHERE name = ?
+        AND (EXISTS (SELECT 1 FROM candidates WHERE program = p.id)
+        OR EXISTS (SELECT 1 FROM submissions WHERE program = p.id))"""
+    return bool(db.row(query, name))
+
+
 def free_ones(db: Connection, experiment: int, most: int) -> list[int]:
     query = "SELECT program FROM candidates WHERE experiment = ? AND lease IS NULL LIMIT ?"
     return [program for (program,) in db.rows(query, experiment, most)]

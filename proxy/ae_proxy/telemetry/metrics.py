@@ -1,7 +1,7 @@
 """Prometheus metrics. A label is a method, a code or a fixed word, and never a caller's text."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
@@ -13,6 +13,7 @@ from ae_proxy.base.settings import Clock
 from ae_proxy.base.tasks import Supervisor
 from ae_proxy.store import candidates, experiments, submissions
 from ae_proxy.store.submissions import PENDING, REJECTED
+from ae_proxy.telemetry.spending import Spending
 
 # From a cached read to the longest wait for a lease.
 _BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 600)
@@ -78,15 +79,17 @@ class Metrics:
         self.calls = Calls(self.registry, "call", "served")
         self.upstream_calls = Calls(self.registry, "upstream_call", "made upstream")
         self.lease_expiries = counter("lease_expiries", "Leases that ran out.")
-        self.waiting_calls = Gauge(
-            "ae_proxy_waiting_calls", "Leases, watches, submits and waits.", registry=self.registry
-        )
+        self.spending = Spending(self.registry)
         reads = counter("cache_reads", "Reads of the cache.", ["kind", "result"])
         self._reads = {
             (kind, hit): reads.labels(kind, "hit" if hit else "miss")
             for kind in ("experiment", "program", "list")
             for hit in (True, False)
         }
+
+    def gauge(self, name: str, description: str, read: Callable[[], float]) -> None:
+        """Adds one that is read at each scrape."""
+        Gauge(f"ae_proxy_{name}", description, registry=self.registry).set_function(read)
 
     def cache_read(self, kind: str, *, hit: bool) -> None:
         self._reads[kind, hit].inc()

@@ -22,6 +22,10 @@ class Upstream(Protocol):
     name: str
     default_engine: str
 
+    @property
+    def credentials_problem(self) -> str:
+        """Why its credentials are missing or refused, or ""."""
+
     async def call(self, request: Message, response_type: type[M], on_next: OnNextPage = None) -> M:
         """Carries out the RPC that takes this type of request, or raises `ApiError`.
 

@@ -1,6 +1,7 @@
 """Google credentials, kept fresh without blocking the event loop, and replaced after a login."""
 
 import asyncio
+import contextlib
 import logging
 import math
 import re
@@ -13,13 +14,17 @@ import google.oauth2.credentials
 from google.auth.credentials import Credentials
 
 from ae_grpc.api.login import login_content, login_place
-from ae_grpc.errors import UnauthenticatedError, UnavailableError
+from ae_grpc.errors import ApiError, UnauthenticatedError, UnavailableError
 
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 _TOKEN = re.compile(r"[!-~]+")  # What a header can carry.
 # How long a refusal stands for a file that has not changed. Everything that waits for a login
 # keeps asking, for hours perhaps, and that must not reach the token endpoint each time.
 _REFUSAL_SECONDS = 30
+_SECONDS_BETWEEN_LOOKS = 2  # A look costs nothing while the token is good.
+_TURNED_AWAY = "Upstream refuses the proxy's credentials, even with a new token."
+
+_log = logging.getLogger(__name__)
 
 # They warn of a missing default project and quota project, whereas every call here names its own.
 logging.getLogger("google.auth._default").setLevel(logging.ERROR)
@@ -37,7 +42,43 @@ class Authorizer:
         self._credentials: Credentials | None = None
         self._content = ""  # Of the file, when it was last read.
         self._refusal, self._refused_at = "", -math.inf
+        self._turned_away: str | None = None  # The content, if upstream refuses its tokens.
+        self._logged = ""
         self._refreshing = asyncio.Lock()
+
+    @property
+    def problem(self) -> str:
+        """Why the credentials were missing or refused when last tried, or ""."""
+        return self._refusal or (_TURNED_AWAY if self._turned_away == self._content else "")
+
+    def note_answer(self, *, accepted: bool) -> None:
+        """Takes upstream's last word on a call's token."""
+        self._turned_away = None if accepted else self._content
+
+    async def watch(self) -> float:
+        """One pass, so that `problem` is true while no call is made."""
+        refused = None
+        if self._credentials and self.problem and login_content() != self._content:
+            refused = f"Bearer {self._credentials.token}"
+        with contextlib.suppress(UnauthenticatedError):  # After an outage, the loop backs off.
+            await self.headers("", refused)
+        if self.problem != self._logged:
+            self._logged = self.problem
+            _log.warning(self.problem or "The credentials work again")
+        return _SECONDS_BETWEEN_LOOKS
+
+    async def reload(self) -> None:
+        """Changes to what the file holds now, if that works."""
+        async with self._refreshing:
+            content = login_content()
+            try:
+                credentials = await asyncio.to_thread(lambda: _with_token(_load()))
+            except ApiError as error:
+                _log.warning("The credentials were not reloaded. %s", error.message)
+            else:
+                self._credentials, self._content = credentials, content
+                self._refusal, self._refused_at = "", -math.inf
+                _log.info("The credentials were reloaded")
 
     def login(self) -> str:
         """Digests the credentials in use or, without any, the place that the next come from."""
@@ -50,6 +91,7 @@ class Authorizer:
             rejected = bool(credentials and refused and refused.endswith(f" {credentials.token}"))
             if not credentials or not credentials.valid or rejected:
                 credentials = await asyncio.to_thread(self._renew, rejected=rejected)
+                self._refusal = ""
             headers: dict[str, str] = {}
             # Only a user has no project of their own to charge. On other accounts the header
             # would call for a permission that they do not otherwise need.
@@ -72,7 +114,7 @@ class Authorizer:
         try:
             credentials = _load()
             self._credentials = credentials
-            return credentials if credentials.valid else _refreshed(credentials)
+            return _with_token(credentials)
         except UnauthenticatedError as error:
             self._refuse(error)
             raise
@@ -89,6 +131,10 @@ def _load() -> Credentials:
             raise _outage(_said(error)) from None
         raise _unusable(error) from None
     return credentials
+
+
+def _with_token(credentials: Credentials) -> Credentials:
+    return credentials if credentials.valid else _refreshed(credentials)
 
 
 def _refreshed(credentials: Credentials) -> Credentials:

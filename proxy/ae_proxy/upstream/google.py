@@ -52,6 +52,10 @@ class GoogleUpstream:
         self._session = new_session()
         self._http_proxies = {each: http_proxy_for(each) for each in self._bases()}
 
+    @property
+    def credentials_problem(self) -> str:
+        return self._authorizer.problem
+
     async def call(self, request: Message, response_type: type[M], on_next: OnNextPage = None) -> M:
         if isinstance(request, pb.CreateAlphaEvolveExperimentRequest):
             request = _without_our_fields(await self._under_project_number(request))
@@ -66,6 +70,7 @@ class GoogleUpstream:
         if response.status == HTTPStatus.UNAUTHORIZED:  # A token can be revoked before its time.
             headers = await self._authorizer.headers(project_of(resource), headers["authorization"])
             response, body = await self._exchange(base, http, headers, timeout)
+        self._authorizer.note_answer(accepted=response.status != HTTPStatus.UNAUTHORIZED)
         if response.status not in (HTTPStatus.OK, HTTPStatus.NO_CONTENT):
             access_token = headers["authorization"].rpartition(" ")[2].encode()
             body = body.replace(access_token, b"[hidden]")

@@ -1,42 +1,31 @@
 """What an operator sees of a running proxy: metrics, health and logs."""
 
 import json
+import re
 
 import grpc
 import pytest
-import requests
 import typer.main
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from prometheus_client.parser import text_string_to_metric_families
 
 from ae_grpc import errors
 from ae_grpc import v1alpha as pb
 from ae_grpc.v1alpha.session_service_pb2_grpc import SessionServiceStub
+from ae_proxy.server.listening import Transport
 from ae_proxy.server.main import app
 from tests.support import faults, proxies
+from tests.support.certificates import write_certificate
 from tests.support.loop import eventually
 from tests.support.manual import ROOT
+from tests.support.monitoring import Watched, metrics_at, scrape
 from tests.support.samples import launch, lease, record, score
 
 
 @pytest.fixture
 def watched(tmp_path, google, cleanup, monkeypatch):
-    """A proxy that has its HTTP listener and log level from the environment."""
-    address = proxies.free_address()
-    monkeypatch.setenv("AE_PROXY_HTTP", address)
+    """A proxy that has its log level from the environment."""
     monkeypatch.setenv("AE_PROXY_LOG_LEVEL", "debug")
-    proxy = cleanup(proxies.Process(tmp_path / "state", google.url))
-    proxy.get = lambda path, **headers: requests.get(f"http://{address}{path}", headers=headers)
-    return proxy
-
-
-def scrape(proxy):
-    text = proxy.get("/metrics", Authorization=f"Bearer {proxies.TOKEN}").text
-    return {
-        (sample.name.removeprefix("ae_proxy_"), *sample.labels.values()): sample.value
-        for family in text_string_to_metric_families(text)
-        for sample in family.samples
-    }
+    return cleanup(Watched(tmp_path / "state", google.url))
 
 
 def test_the_outbox_is_seen_to_grow_in_an_outage_and_then_to_drain(watched, google):
@@ -92,8 +81,10 @@ def test_a_full_disk_is_not_ready_but_still_live(watched):
         with pytest.raises(errors.ApiError):
             watched.client.renew_lease(program, timeout=0.5)
         eventually(lambda: watched.get("/readyz").status_code == 503)
+        assert scrape(watched)["storage_failing",] == 1
         assert (health("liveness"), health("readiness"), health("")) == (True, False, False)
     eventually(lambda: watched.get("/readyz").ok and health("readiness"))
+    assert scrape(watched)["storage_failing",] == 0
 
 
 def test_logs_are_json_and_carry_the_request_id(watched):
@@ -118,3 +109,16 @@ def test_every_flag_is_in_the_manual_and_has_a_variable():
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv(f"AE_PROXY_{option.opts[0][2:].upper().replace('-', '_')}", "given")
             assert option.resolve_envvar_value(context) == "given"
+
+
+def test_the_alerts_and_the_manual_name_the_metrics_that_are_exported(start_proxy, tmp_path):
+    chain, key = write_certificate(tmp_path, "localhost")
+    server = start_proxy(
+        "local", {"transport": Transport(chain, key), "http": "localhost:0"}
+    ).server
+    exported = {name for name, *_ in metrics_at(f"https://{server.http_address}", verify=chain)}
+    alerted = set(re.findall(r"\bae_proxy_(\w+)", (ROOT / "deploy/alerts.yaml").read_text()))
+    assert alerted and alerted <= exported
+    manual = (ROOT / "docs/monitoring.md").read_text()
+    ours = {name for name in exported if not re.search("^process_|_created$", name)}
+    assert {name for name in ours if f"`{name}`" not in manual} == set()
