@@ -100,6 +100,7 @@ PROJECTED = {"name": "a", "projected": {"sources": [{"secret": {"name": "ae-tls"
         ({"oidc": {"grants": [{"subject": "*", "role": "root"}]}}, "role"),
         ({"oidc": {"issuer": ""}}, "oidc.grants needs oidc.issuer"),
         ({"oidc": {"issuer": "", "grants": []}}, "Workers need a token"),
+        ({"workers": {"labels": {"pool": "Not a label"}}}, "pool"),
         ({"workers": {"image": ""}}, "Set workers.image"),
         ({"workers": {"labels": None}}, "Set workers.labels"),
         ({"workers": {"tokenSecret": "ae-admin"}}, "must not hold the proxy's Secret ae-admin"),
