@@ -1,11 +1,12 @@
 """What the caller may reach: the proxy's projects, and within them its token's bindings."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from ae_grpc import v1alpha as pb
-from ae_grpc.api.labels import Labels, check_labels, has_labels
+from ae_grpc.api.labels import Labels, check_labels, has_labels, spell_labels
 from ae_grpc.api.tokens import is_bound, spell_bindings
-from ae_grpc.errors import PermissionDeniedError
+from ae_grpc.errors import NotFoundError, PermissionDeniedError
 from ae_grpc.names import experiment_of
 from ae_proxy.access.callers import own_token
 from ae_proxy.cache.experiments import ExperimentCache
@@ -18,6 +19,7 @@ class Scope:
 
     _projects: Projects
     _experiments: ExperimentCache
+    _tokens: Callable[[], dict[str, pb.Token]]
 
     def sees(self, name: str) -> bool:
         """For an entry of a list."""
@@ -30,8 +32,26 @@ class Scope:
         """
         canonical = name and self._projects.admit(name)
         if not self._reaches(canonical, broad=broad):
+            experiment = experiment_of(canonical)
+            if experiment and own_token().labels and not self._experiments.stored(experiment):
+                # It may have been the caller's until it was deleted, and its labels went with it.
+                raise NotFoundError(f"The proxy knows no experiment {experiment[:300]}.")
             raise out_of_scope(f"{name[:300]!r}" if name else "the proxy as a whole")
         return canonical
+
+    def labels_for(self, asked: Labels, present: Labels | None = None) -> dict[str, str]:
+        """Adds the labels that the caller's token is bound to, and refuses another team's."""
+        own = own_token()
+        if not has_labels(labels := {**(present or {}), **own.labels, **asked}, own.labels):
+            raise out_of_scope("other values of its labels")
+        check_labels(labels)
+        for other in self._tokens().values() if is_bound(own) else ():
+            newly = has_labels(labels, other.labels) and not has_labels(
+                {**(present or {}), **own.labels}, other.labels
+            )
+            if newly and _would_work_for_a_stranger(other, own):
+                raise out_of_scope(f"{spell_labels(other.labels)}, which is another team's")
+        return labels
 
     def _reaches(self, name: str, *, broad: bool) -> bool:
         if not is_bound(token := own_token()):
@@ -54,13 +74,12 @@ def check_may_create() -> None:
         raise out_of_scope("new sessions or experiments")
 
 
-def with_own_labels(asked: Labels) -> dict[str, str]:
-    """Adds those that the caller's token is bound to, which it cannot change."""
-    bound = own_token().labels
-    if not has_labels(labels := {**bound, **asked}, bound):
-        raise out_of_scope("other values of its labels")
-    check_labels(labels)
-    return labels
+def _would_work_for_a_stranger(other: pb.Token, own: pb.Token) -> bool:
+    """Whether `other` runs candidates, and no admin has put it behind the same fence as `own`."""
+    shared = (
+        other.projects or other.experiments or set(other.labels.items()) & {*own.labels.items()}
+    )
+    return other.role != pb.Role.ROLE_VIEWER and not shared
 
 
 def out_of_scope(what: str) -> PermissionDeniedError:

@@ -30,7 +30,7 @@ _MAX_WAITING_READS = 1000
 class _Account:
     """Times are on the monotonic clock."""
 
-    next_call: float = -math.inf
+    last_call: float = -math.inf
     next_read: float = -math.inf
     waiting_reads: int = 0
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -46,9 +46,9 @@ class Shares:
 
     async def keep_rate(self, token: pb.Token, *, refusable: bool) -> None:
         account, now = self._accounts[token.id], time.monotonic()
-        due = max(account.next_call, now - _BURST)
+        due = max(account.last_call + 1 / token.calls_per_second, now - _BURST)
         if due - now <= _LONGEST_DELAY:
-            account.next_call = due + 1 / token.calls_per_second
+            account.last_call = due
         elif refusable:
             rate = f"its rate of {token.calls_per_second:g} calls a second"
             raise _too_many(f"The token {token.id} is over {rate}.", due - now)

@@ -9,14 +9,15 @@ from dataclasses import dataclass
 
 from ae_grpc import v1alpha as pb
 from ae_grpc.api.budget import cost_of
-from ae_grpc.api.fields import ENDED
+from ae_grpc.api.fields import ENDED, ExperimentState
 from ae_grpc.api.tokens import spell_amount
-from ae_grpc.errors import FailedPreconditionError
+from ae_grpc.errors import FailedPreconditionError, PermissionDeniedError
 from ae_proxy.base.database import Connection
 from ae_proxy.store import owners
 from ae_proxy.store.experiments import Experiment
 
 _Amounts = dict[str, float]  # By the field of a `Usage`.
+_NOTHING: _Amounts = {"candidates": 0, "tokens": 0, "cost": 0}
 
 
 @dataclass
@@ -27,7 +28,14 @@ class Allowances:
     def applies_to(self, owner: str) -> bool:
         return bool(self._tokens().get(owner, pb.Token()).budget.ByteSize())
 
-    def fit(self, owner: str, budget: pb.Budget, candidates: int, row_id: int = 0) -> pb.Budget:
+    def require_token(self, owner: str) -> None:
+        """A launch that has not begun to spend ends with its token, since no budget would hold."""
+        if owner and owner not in self._tokens():
+            raise PermissionDeniedError(f"The token {owner} has been revoked.")
+
+    def fit(
+        self, owner: str, budget: pb.Budget, candidates: int, run: Experiment | None = None
+    ) -> pb.Budget:
         """Returns the budget for one of the owner's runs, or refuses it.
 
         Where the owner has a limit and the run has none, the run gets all that is left.
@@ -36,12 +44,13 @@ class Allowances:
             return budget
         token, fitted = self._tokens()[owner], pb.Budget()
         fitted.CopyFrom(budget)
-        _, committed = self._totals(token, without=row_id)
+        _, committed = self._totals(token, without=run.id if run else 0)
+        held = _held_by(run) if run else _NOTHING  # Which it keeps even if the budget was lowered.
         asked = _limits(budget, candidates)
         if token.budget.cost:
             fitted.prices.CopyFrom(token.prices)
         for field, limit in token.budget.ListFields():
-            left = max(0, limit - committed[field.name])
+            left = max(held[field.name], limit - committed[field.name])
             if asked[field.name] > left + 1e-9 or left < 1e-9:
                 wanted = f", and this run asks for {spell_amount(field.name, asked[field.name])}"
                 raise FailedPreconditionError(
@@ -69,16 +78,21 @@ class Allowances:
         for each in owners.experiments_of(self._db, token.id):
             if each.id == without:
                 continue
-            holding = each.reserved and not (each.state in ENDED or each.stop or each.gone)
-            limits = _limits(each.budget, planned_for(each))
+            held = _held_by(each)
             for name, amount in _priced(owners.used_by(each), token.prices).items():
                 spent[name] += amount
-                committed[name] += max(amount, limits[name] if holding else 0)
+                committed[name] += max(amount, held[name])
         return spent, committed
 
 
 def planned_for(experiment: Experiment) -> int:
     return experiment.resource.config.run_settings.max_programs - experiment.given_programs
+
+
+def _held_by(run: Experiment) -> _Amounts:
+    begun = run.reserved or run.state != ExperimentState.CREATED
+    over = run.state in ENDED or run.stop or run.gone
+    return _limits(run.budget, planned_for(run)) if begun and not over else _NOTHING
 
 
 def _limits(budget: pb.Budget, candidates: int) -> _Amounts:

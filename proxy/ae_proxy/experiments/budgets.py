@@ -24,7 +24,7 @@ from ae_grpc.api.budget import (
 )
 from ae_grpc.api.fields import ENDED, ExperimentState, seconds_in
 from ae_grpc.api.scores import MeasuredScores, failure_of, main_metric, scores_of, to_upstream
-from ae_grpc.errors import FailedPreconditionError, InvalidArgumentError
+from ae_grpc.errors import ApiError, FailedPreconditionError, InvalidArgumentError
 from ae_proxy.base.database import Connection, Database, Transaction
 from ae_proxy.base.settings import Clock
 from ae_proxy.base.tasks import Tasks
@@ -64,7 +64,12 @@ class Budgets:
         async def begin() -> lro.Operation:
             async with self._steering(await self._experiments.find(request.name)) as experiment:
                 await self._reserve(experiment)
-            return await self._operations.begin(request)
+            try:
+                return await self._operations.begin(request)
+            except ApiError as error:
+                if not error.transient:  # Otherwise upstream may have begun all the same.
+                    await self._db.run(owners.mark_reserved, experiment.id, False)
+                raise
 
         return await self._tasks.share(object(), begin)
 
@@ -138,7 +143,7 @@ class Budgets:
 
     async def _set(self, experiment: Experiment, budget: pb.Budget) -> pb.Budget:
         owner, planned = experiment.owner, planned_for(experiment)
-        budget = self._allowances.fit(owner, budget, planned, experiment.id)
+        budget = self._allowances.fit(owner, budget, planned, experiment)
         if self._steerable:
             await self._steerable.set_budget(experiment.name, budget)
         await self._db.run(experiments.set_budget, experiment.id, budget)
@@ -148,7 +153,7 @@ class Budgets:
         """Sets its limits aside from its owner's budget, if there is one."""
         if self._allowances.applies_to(experiment.owner):
             await self._set(experiment, experiment.budget)
-            await self._db.run(owners.mark_reserved, experiment.id)
+            await self._db.run(owners.mark_reserved, experiment.id, True)
 
     def _room(self, experiment: Experiment) -> dict[Reason.ValueType, int]:
         """Returns, by limit, for how many more candidates there is room."""

@@ -19,13 +19,14 @@ from ae_grpc.errors import (
 )
 from ae_grpc.names import EngineName, id_of
 from ae_proxy.access.callers import own_token
-from ae_proxy.access.scope import Scope, check_may_create, with_own_labels
+from ae_proxy.access.scope import Scope, check_may_create
 from ae_proxy.base.database import Database
 from ae_proxy.base.settings import MAX_LABEL_LENGTH
 from ae_proxy.base.tasks import Tasks
 from ae_proxy.cache.experiments import ExperimentCache
 from ae_proxy.cache.programs import ProgramCache
 from ae_proxy.experiments import launch_sessions as sessions
+from ae_proxy.experiments.allowances import Allowances
 from ae_proxy.experiments.budgets import Budgets
 from ae_proxy.experiments.operations import Operations, wait_for
 from ae_proxy.experiments.origins import Origins, check_origin, take_seed
@@ -50,6 +51,7 @@ class Launches:
     _resources: Resources
     _operations: Operations
     _budgets: Budgets
+    _allowances: Allowances
     _origins: Origins
     _tasks: Tasks
     _default_engine: str
@@ -79,7 +81,15 @@ class Launches:
         return None
 
     async def carry_out(self, request_id: str) -> None:
-        await self._tasks.share(("launch", request_id), lambda: self._continue(request_id))
+        async def in_turn() -> None:
+            # Launches on one budget take turns, so that one that is refused has made nothing.
+            owner = self.load(request_id).owner
+            async with self._tasks.lock(
+                ("launches", owner if self._allowances.applies_to(owner) else request_id)
+            ):
+                await self._continue(request_id)
+
+        await self._tasks.share(("launch", request_id), in_turn)
 
     async def find(self, request_id: str, engine: str) -> pb.Launch:
         """Looks in the engine for a launch that this proxy did not make."""
@@ -100,7 +110,7 @@ class Launches:
 
     async def _register(self, request: pb.LaunchExperimentRequest) -> None:
         config, owner = request.config, own_token().id
-        request.labels.update(with_own_labels(request.labels))
+        request.labels.update(self._scope.labels_for(request.labels))
         if request.experiment:
             existing = await self._experiments.get(self._scope.admit(request.experiment))
             request.experiment, request.parent = existing.name, EngineName.within(existing.name)
@@ -141,7 +151,10 @@ class Launches:
         self._projects.admit(request.parent)
         if started:
             return
-        name = name or request.experiment or await self._create_experiment(request, session_id)
+        self._allowances.require_token(owner)
+        name = (
+            name or request.experiment or await self._create_experiment(request, session_id, owner)
+        )
         await self._db.run(launches.set_experiment, request_id, name)
         experiment, scoring = await self._experiments.get(name, max_age=0), _scoring_of(request)
         await self._db.run(owners.claim, experiment.id, owner)
@@ -170,8 +183,11 @@ class Launches:
                 )
         await self._db.run(launches.mark_started, request_id)
 
-    async def _create_experiment(self, request: pb.LaunchExperimentRequest, session_id: str) -> str:
+    async def _create_experiment(
+        self, request: pb.LaunchExperimentRequest, session_id: str, owner: str
+    ) -> str:
         """Returns the one that the launch's session has already, whichever proxy made it."""
+        self._allowances.fit(owner, request.budget, request.config.run_settings.max_programs - 1)
         resources = self._resources
         session = await sessions.find(resources, request.parent, session_id)
         session = session or await sessions.create(resources, request, session_id)
@@ -180,11 +196,15 @@ class Launches:
             raise AlreadyExistsError(_TAKEN)
         if id_of(session.name) != session_id:
             await self._db.run(launches.set_session, request.request_id, id_of(session.name))
-        if found := await self._first_experiment(session):
-            return found.name
-        created = await resources.create_experiment(session.name, self._origins.config_for(request))
-        # If two proxies got here at once, both go on with the same, and the other never starts.
-        return (await self._first_experiment(session) or created).name
+        if not (found := await self._first_experiment(session)):
+            made = await resources.create_experiment(
+                session.name, self._origins.config_for(request)
+            )
+            # If two proxies got here at once, both go on with the same, and the other never starts.
+            found = await self._first_experiment(session) or made
+        if self._experiments.annotated(found).owner not in ("", owner):
+            raise AlreadyExistsError("This request_id leads to another token's experiment.")
+        return found.name
 
     async def _first_experiment(self, session: pb.Session) -> pb.AlphaEvolveExperiment | None:
         found = await self._resources.experiments_in(session.name)

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from ae_grpc import v1alpha as pb
 from ae_grpc.api.labels import Labels, check_labels, has_labels
 from ae_proxy.access.callers import own_token
-from ae_proxy.access.scope import Scope, check_may_create, out_of_scope, with_own_labels
+from ae_proxy.access.scope import Scope, check_may_create, out_of_scope
+from ae_proxy.access.tokens import Tokens
 from ae_proxy.base.database import Database, Transaction
 from ae_proxy.base.tasks import Tasks
 from ae_proxy.cache.experiments import ExperimentCache
@@ -20,6 +21,7 @@ class Ownership:
     _experiments: ExperimentCache
     _resources: Resources
     _scope: Scope
+    _tokens: Tokens
     _tasks: Tasks
 
     async def create(
@@ -27,6 +29,8 @@ class Ownership:
     ) -> pb.AlphaEvolveExperiment:
         """Creates an experiment that is the caller's, even if the caller leaves meanwhile."""
         check_may_create()
+        for neighbour in experiments.under(self._db.read, session):
+            self._scope.admit(neighbour.name)
 
         async def create() -> pb.AlphaEvolveExperiment:
             created = await self._resources.create_experiment(session, config)
@@ -36,24 +40,22 @@ class Ownership:
         return await self._tasks.share(object(), create)
 
     async def claim(self, name: str) -> None:
-        """Makes one without an owner the caller's, so that someone's budget pays for it."""
+        """Makes one whose owner is missing or revoked the caller's, so that a budget pays."""
         experiment, token = await self._experiments.find(name), own_token()
 
         def change(tx: Transaction) -> None:
-            owners.claim(tx, experiment.id, token.id)
+            owners.claim(tx, experiment.id, token.id, experiment.owner)
             owners.change_labels(tx, experiment.id, token.labels)
 
-        if not experiment.owner:
+        if experiment.owner not in self._tokens.by_id():
             await self._db.write(change)
 
     async def set_labels(self, request: pb.SetLabelsRequest) -> pb.AlphaEvolveExperiment:
         if own_token().labels.keys() & (removed := set(request.remove)):
             raise out_of_scope("experiments without its labels")
-        labels, experiment = (
-            with_own_labels(request.labels),
-            await self._experiments.get(request.name, allow_stale=True),
-        )
-        await self._db.run(owners.change_labels, experiment.id, labels, removed)
+        experiment = await self._experiments.get(request.name, allow_stale=True)
+        self._scope.labels_for(request.labels, experiment.labels)
+        await self._db.run(owners.change_labels, experiment.id, request.labels, removed)
         return experiments.by_id(self._db.read, experiment.id).describe()
 
     def select(

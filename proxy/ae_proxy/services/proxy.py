@@ -82,7 +82,7 @@ class Proxy:
         )
         self.programs = programs = ProgramCache(db, gateway, experiments, tasks, metrics)
         self.tokens = Tokens(db, tasks, clock)
-        self.scope = scope = Scope(projects, experiments)
+        self.scope = scope = Scope(projects, experiments, self.tokens.by_id)
         self.audit = Audit(db, clock)
         self.allowances = Allowances(db.read, self.tokens.by_id)
         self.intake = Intake(db, traces, clock)
@@ -105,7 +105,7 @@ class Proxy:
         self.admission = Admission(db, experiments, self.queue, self.roster)
         self.pool = Pool(db, self.queue, self.roster, tasks, scope.sees)
         self.resources = Resources(gateway, experiments, programs, tasks)
-        self.ownership = Ownership(db, experiments, self.resources, scope, tasks)
+        self.ownership = Ownership(db, experiments, self.resources, scope, self.tokens, tasks)
         self.progress = Progress(db, experiments, programs, settings, clock)
         self.origins = Origins(db, steerable, experiments, programs, self.progress)
         self.launches = Launches(
@@ -117,6 +117,7 @@ class Proxy:
             self.resources,
             self.operations,
             self.budgets,
+            self.allowances,
             self.origins,
             tasks,
             upstream.default_engine,

@@ -16,9 +16,9 @@ class Used(NamedTuple):
     output_tokens: int = 0
 
 
-def claim(tx: Transaction, experiment: int, owner: str) -> None:
-    """Does nothing if the experiment has an owner."""
-    tx.run("UPDATE experiments SET owner = ? WHERE id = ? AND owner = ''", owner, experiment)
+def claim(tx: Transaction, experiment: int, owner: str, former: str = "") -> None:
+    """Does nothing unless the experiment's owner is still `former`."""
+    tx.run("UPDATE experiments SET owner = ? WHERE id = ? AND owner = ?", owner, experiment, former)
 
 
 def change_labels(
@@ -44,8 +44,8 @@ def experiments_of(db: Connection, owner: str) -> list[Experiment]:
     return [*map(Experiment, db.rows("SELECT * FROM experiments WHERE owner = ?", owner))]
 
 
-def mark_reserved(tx: Transaction, experiment: int) -> None:
-    tx.run("UPDATE experiments SET reserved = TRUE WHERE id = ?", experiment)
+def mark_reserved(tx: Transaction, experiment: int, reserved: bool) -> None:
+    tx.run("UPDATE experiments SET reserved = ? WHERE id = ?", reserved, experiment)
 
 
 def used_by(experiment: Experiment) -> Used:

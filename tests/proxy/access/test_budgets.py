@@ -50,6 +50,31 @@ def test_launches_at_once_do_not_pass_it(member):
         launches = [pool.submit(launch, team, 11) for _ in range(8)]
     assert [each.exception() for each in launches].count(None) == 2
     assert team.get_own_token().committed.candidates == 20
+    assert len([*team.list_sessions(ENGINE)]) == 2
+
+
+def test_a_run_from_before_the_budget_counts_and_keeps_what_it_has(client, member):
+    team = member("team")
+    name = launch(team, 9)
+    client.update_token(pb.Token(id="team", budget={"candidates": 3}), ["budget"])
+    with over_budget("0 candidates left"):
+        launch(team, 2)
+    assert team.set_budget(name, pb.Budget(max_without_gain=5)).max_without_gain == 5
+
+
+def test_whoever_resumes_a_revoked_tokens_run_pays_for_it(client, member):
+    client.stop_experiment(name := launch(member("old")))
+    client.revoke_token("old")
+    with over_budget("the token new has 2 candidates left"):
+        member("new", budget={"candidates": 2}).resume_experiment(name)
+
+
+def test_a_start_that_is_refused_holds_nothing(member):
+    team = member("team", budget={"candidates": 10})
+    name = team.create_experiment(team.create_session(ENGINE).name, config(11)).name
+    with pytest.raises(errors.FailedPreconditionError):
+        team.start_experiment(name)
+    assert launch(team, 11)
 
 
 def test_googles_own_calls_are_held_to_it(client, member):

@@ -11,6 +11,7 @@ from ae_grpc.api.rpcs import METHODS
 from ae_grpc.names import CollectionName, EngineName, SessionName
 from ae_proxy.access.roles import METRICS, RULES
 from ae_proxy.base.http_mapping import ROUTES
+from ae_proxy.experiments.launch_sessions import session_id_for
 from tests.support.proxies import ENGINE
 from tests.support.samples import SEED, config, evaluate_all, launch, lease, record, score
 
@@ -156,3 +157,32 @@ def test_two_teams_with_the_same_request_id_and_task_key_stay_apart(member):
     assert made[0].experiment != made[1].experiment
     assert [each.find_launch("k") for each in teams] == made
     assert [each.launch_experiment(request_id=made[0].request_id) for each in teams] == made
+
+
+def test_a_team_cannot_put_work_into_another_teams_pool(member):
+    member("pool-b", "worker", labels={"team": "b"})
+    member("gpus-a", "worker", labels={"dept": "a", "gpu": "yes"})
+    team = member("a", labels={"dept": "a"})
+    name = team.launch_experiment(config(), SEED, score(1), labels={"gpu": "yes"}).experiment
+    with pytest.raises(errors.PermissionDeniedError, match="another team's"):
+        team.set_labels(name, {"team": "b"})
+    with pytest.raises(errors.PermissionDeniedError, match="another team's"):
+        team.launch_experiment(config(), SEED, score(1), labels={"team": "b"})
+
+
+def test_a_launch_neither_takes_over_nor_joins_another_teams_session(member):
+    mine, other = (member(each, labels={"team": each}) for each in "ab")
+    session = other.create_session(ENGINE, session_id=session_id_for("a\x1fnightly")).name
+    other.create_experiment(session, config())
+    with pytest.raises(errors.AlreadyExistsError, match="another token's"):
+        mine.launch_experiment(config(), SEED, score(1), request_id="nightly")
+    with pytest.raises(errors.PermissionDeniedError):
+        mine.create_experiment(session, config())
+
+
+def test_a_teams_deleted_experiment_is_not_found(member):
+    team = member("a", labels={"team": "a"})
+    team.stop_experiment(name := launch(team))
+    team.delete_experiment(name)
+    with pytest.raises(errors.NotFoundError):
+        team.get_summary(name)

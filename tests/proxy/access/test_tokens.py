@@ -132,6 +132,8 @@ def test_past_its_rate_a_token_is_refused_all_but_its_results(client, member):
     assert caught.value.retry_after > 2
     assert record(slow, program, score(1)) == pb.Receipt.OUTCOME_STORED
     assert client.get_summary(name)
+    client.update_token(pb.Token(id="slow", calls_per_second=1000), ["calls_per_second"])
+    assert slow.get_summary(name)
 
 
 def test_one_token_cannot_take_every_place_for_waiting_calls(proxy, client, member):

@@ -24,7 +24,7 @@ CREATE INDEX audit_without_results ON audit (id) WHERE NOT of_results;
 
 ALTER TABLE experiments ADD COLUMN owner TEXT NOT NULL DEFAULT '';
 ALTER TABLE experiments ADD COLUMN labels TEXT NOT NULL DEFAULT '{}';  -- A JSON object.
--- Its limits were set aside from its owner's budget.
+-- Its limits were set aside from its owner's budget for a start, which may not show in its state yet.
 ALTER TABLE experiments ADD COLUMN reserved INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX experiments_by_owner ON experiments (owner);
 CREATE INDEX experiments_with_labels ON experiments (state) WHERE labels != '{}';
