@@ -112,6 +112,10 @@ class TaskError(Error):
     """A task's files or its evaluator cannot be used as they are."""
 
 
+class ClosedError(Error):
+    """A client or an evaluator was used after its `close`."""
+
+
 class StalledError(Error):
     """No candidate came within a worker's `stall_limit`."""
 
@@ -161,6 +165,11 @@ class ApiError(Error):
     def needs_someone(self) -> bool:
         """Whether a run waits until a person has seen to a login, or to its model."""
         return self.needs_login or self.reason == ErrorReason.ERROR_REASON_MODEL_UNAVAILABLE
+
+    @property
+    def beyond_role(self) -> bool:
+        """Whether the caller's role forbids the call, as a worker's does listing and resuming."""
+        return self.reason == ErrorReason.ERROR_REASON_ROLE_TOO_LOW
 
     @property
     def recoverable(self) -> bool:

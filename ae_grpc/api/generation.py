@@ -72,10 +72,20 @@ class Generation:
         cls, model_url: str = "", model: str = "", seed: int | None = None, models_file: str = ""
     ) -> Self:
         """Takes what is not given from the variables whose names begin with AE_MODEL."""
-        env = os.environ
-        if not (model_url or models_file):
-            model_url, models_file = env.get("AE_MODEL_URL", ""), env.get("AE_MODELS_FILE", "")
-        elif models_file and not model:  # AE_MODEL is then meant for another endpoint.
-            return cls(model_url, seed=seed, models_file=models_file)
-        key = env.get(KEY_VARIABLE, "") if model_url else ""
-        return cls(model_url, model or env.get("AE_MODEL", ""), seed, key, models_file)
+        if not models_file:  # With one, AE_MODEL is meant for another endpoint.
+            model = model or os.environ.get("AE_MODEL", "")
+        model_url, models_file = _endpoints(model_url, models_file)
+        key = os.environ.get(KEY_VARIABLE, "") if model_url else ""
+        return cls(model_url, model, seed, key, models_file)
+
+    @classmethod
+    def of_endpoints(cls, model_url: str, models_file: str) -> Self:
+        """Like `choose`, with no model named, since a name may yet get its endpoint elsewhere."""
+        model_url, models_file = _endpoints(model_url, models_file)
+        return cls(model_url, models_file=models_file)
+
+
+def _endpoints(model_url: str, models_file: str) -> tuple[str, str]:
+    if model_url or models_file:
+        return model_url, models_file
+    return os.environ.get("AE_MODEL_URL", ""), os.environ.get("AE_MODELS_FILE", "")

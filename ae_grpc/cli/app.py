@@ -21,6 +21,8 @@ _COMMANDS = {
     "approve": ("task", "Approve the access that a task asks for."),
     "run": ("run", "Evolve a task's seed, and show the best program."),
     "demo": ("run", "Pack 26 circles into a square, on the local engine."),
+    "worker": ("services", "Evaluate for every experiment that has some labels."),
+    "sidecar": ("services", "Serve a task's confined evaluator over gRPC."),
     "dashboard": ("dashboard", "Follow an experiment in a browser."),
     "results": ("results", "See, verify, apply and export what an experiment found."),
     "experiment": ("experiment", "Create, serve, list and delete experiments."),

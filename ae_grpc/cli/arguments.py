@@ -1,5 +1,6 @@
 """The arguments and options that many commands have."""
 
+import math
 from typing import Annotated
 
 import typer
@@ -20,6 +21,25 @@ Yes = Annotated[bool, typer.Option("--yes", "-y", "--force", help="Go ahead with
 Models = Annotated[
     list[str] | None,
     typer.Option(help="A model, as NAME or name=N,weight=W,temperature=T. Can be repeated."),
+]
+
+
+def a_number(value: float) -> float:
+    if math.isnan(value):
+        raise typer.BadParameter("it must be a number.")
+    return value
+
+
+Workers = Annotated[
+    int | None, typer.Option(help="Evaluations at once. Default: one for each core.", min=1)
+]
+OutageLimit = Annotated[
+    float,
+    typer.Option(
+        help="Exit with status 4 once the seed has failed for this many seconds.",
+        min=0,
+        callback=a_number,
+    ),
 ]
 
 

@@ -7,12 +7,13 @@ from typing import Annotated, Any, Literal
 import typer
 
 import ae_grpc
-from ae_grpc import v1alpha as pb
+from ae_grpc import aio
 from ae_grpc.cli.access import offer_approval
+from ae_grpc.client.aio import AsyncClient
 from ae_grpc.evaluation.evaluator import Limits
 from ae_grpc.task.evaluators import folder_of
 from ae_grpc.task.folder import Task
-from ae_grpc.task.settings import Protection, Settings
+from ae_grpc.task.settings import Protection
 
 TaskOption = Annotated[
     Path | None,
@@ -86,9 +87,12 @@ class EvaluatorOptions:
     ] = "local"
 
     def load(self, folder: Path, **options: Any) -> Task:
-        task = Task.load(
-            folder, evaluator=self.evaluator, arguments=self.extra_evaluator_args or "", **options
+        arguments = self.extra_evaluator_args or ""
+        return self._readied(
+            Task.load(folder, evaluator=self.evaluator, arguments=arguments, **options)
         )
+
+    def _readied(self, task: Task) -> Task:
         offer_approval(task, self.limits)
         if self.holdout is None:
             return task
@@ -97,12 +101,16 @@ class EvaluatorOptions:
     def folder(self, given: Path | None) -> Path:
         return given or folder_of(self.evaluator or "")
 
-    def task_of(
-        self, experiment: pb.AlphaEvolveExperiment, seed: pb.AlphaEvolveProgram, folder: Path | None
-    ) -> Task:
+    async def task_of(self, client: AsyncClient, experiment: str, folder: Path | None) -> Task:
         """Returns a local folder's task, with an experiment's own seed and config."""
-        task = self.load(self.folder(folder), seed=seed.content)
-        return replace(task, config=experiment.config)
+        task = await aio.load_task(
+            client,
+            experiment,
+            self.folder(folder),
+            evaluator=self.evaluator,
+            arguments=self.extra_evaluator_args or "",
+        )
+        return self._readied(task)
 
     def locally(self, task: Task, workers: int | None = None) -> "ae_grpc.LocalEvaluator":
         self.limits.require_system()  # Before an import that Windows could not carry out.
@@ -110,24 +118,19 @@ class EvaluatorOptions:
 
     @property
     def limits(self) -> Limits:
-        return self.limits_over(Limits())
-
-    def limits_over(self, stored: Limits) -> Limits:
-        """What a candidate may reach never comes from what was stored."""
         return Limits(
-            timeout=self.timeout or stored.timeout,
-            memory_mb=self.memory_mb or stored.memory_mb,
-            file_mb=self.file_mb or stored.file_mb,
+            timeout=self.timeout,
+            memory_mb=self.memory_mb,
+            file_mb=self.file_mb,
             disk_mb=self.disk_mb,
             processes=self.max_processes,
             cores=self.cores,
-            threads=stored.threads,
             allow_read=self.allow_read or (),
             allow_write=self.allow_write or (),
             allow_network=self.allow_network,
             allow_gpu=self.allow_gpu,
             pass_env=self.pass_env or (),
-            screen=stored.screen and not self.no_screening,
+            screen=not self.no_screening,
             sandbox=not self.no_sandbox,
             protection=self.protection,
         )
@@ -140,9 +143,5 @@ class RankingOptions:
         list[str] | None, typer.Option(help="A metric on which lower is better. Can be repeated.")
     ] = None
 
-    def over(self, own: Settings) -> Settings:
-        minimize = sorted({*own.minimize, *(self.minimize or ())})
-        return replace(own, metric=self.metric or own.metric, minimize=minimize)
-
     def applied_to(self, task: Task) -> Task:
-        return replace(task, settings=self.over(task.settings))
+        return task.ranked_by(self.metric, self.minimize or ())

@@ -23,8 +23,9 @@ def choose_generation(
     if not (model := task.folder_model()):
         return options.generation
     named = options.model or os.environ.get("AE_MODEL", "")
-    if options.model_url or os.environ.get("AE_MODEL_URL"):  # The folder's key is not for that one.
-        if not named and ae.target.is_private_engine:
+    if (own := Generation.of_endpoints(options.model_url, options.models_file)).has_models:
+        # The folder's key is not for those. A models file has its own names too.
+        if not (named or own.models) and ae.target.is_private_engine:
             add_default_models(task.config, model.models)
         return options.generation
     if not ae.target_with(Generation()).is_private_engine:

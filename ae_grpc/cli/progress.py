@@ -116,7 +116,8 @@ def report_run(output: Output, found: Conclusion, tally: Tally, goal: str) -> No
         "best_score": found.score_of(found.best),
         "best_program": found.best.name,
     }
-    winner = found.winner or found.seed
+    # A worker's token gets no winner's source.
+    winner = found.winner if found.winner and found.winner.content.files else found.seed
     verdict, *further = closing_lines(found)
     output.result(
         document | conclusion_as_json(found),

@@ -10,7 +10,7 @@ from ae_grpc.api.scores import main_metric
 from ae_grpc.api.text import shortened
 from ae_grpc.cli.output import table
 from ae_grpc.results.lookup import nickname
-from ae_grpc.run.fingerprint import digests_in
+from ae_grpc.task.fingerprint import digests_in
 
 Run = pb.CompareExperimentsResponse.Run
 _WIDTH = 48  # Of a setting's value.

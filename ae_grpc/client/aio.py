@@ -9,6 +9,7 @@ import grpc
 from google.longrunning import operations_proto_pb2 as lro
 
 from ae_grpc import v1alpha as pb
+from ae_grpc.api.loops import is_cancelling
 from ae_grpc.api.rpcs import result_of
 from ae_grpc.client import calls
 from ae_grpc.client.base import BaseClient, named_after, turn_page, waits_for
@@ -71,7 +72,10 @@ def _stream(
             async for item in stream:
                 yield item
         except grpc.RpcError as failure:
-            raise self.endpoint.error_from(failure) from None
+            raise self._error_from(failure) from None
+        except asyncio.CancelledError:
+            self._explain_cancellation()
+            raise
         finally:
             stream.cancel()
 
@@ -88,6 +92,12 @@ class AsyncClient(BaseClient):
         self._channel = endpoint.open_async()
         super().__init__(endpoint, engine, self._channel)
 
+    @classmethod
+    def like(cls, client: BaseClient) -> Self:
+        """Opens another connection to a client's proxy and engine, for the running loop."""
+        client._require_open()
+        return cls(client.endpoint, client.engine)
+
     async def __aenter__(self) -> Self:
         return self
 
@@ -95,6 +105,7 @@ class AsyncClient(BaseClient):
         await self.close()
 
     async def close(self) -> None:
+        self._closed = True
         await self._channel.close()
 
     async def wait(
@@ -161,13 +172,21 @@ class AsyncClient(BaseClient):
     get_proxy_status = _unary(calls.get_proxy_status)
     stop_proxy = _unary(calls.stop_proxy)
 
+    def _explain_cancellation(self) -> None:
+        """Closing cancels the calls that are under way, which must not pass for their caller's."""
+        if not is_cancelling():
+            self._require_open()
+
     async def _send(self, call: Call[Any], *, revived: bool = False) -> Any:
         if self._needs_probe(call):
             await self.get_proxy_status()
         try:
             return await self._invoke(call)
         except grpc.RpcError as failure:
-            error = self.endpoint.error_from(failure)
+            error = self._error_from(failure)
+        except asyncio.CancelledError:
+            self._explain_cancellation()
+            raise
         if revived or not (revive := self._reviver(call, error)):
             raise error
         await asyncio.to_thread(revive)

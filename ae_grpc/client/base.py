@@ -13,7 +13,7 @@ from ae_grpc import v1alpha as pb
 from ae_grpc.api.rpcs import method_of, resource_of
 from ae_grpc.client import calls
 from ae_grpc.client.endpoint import Endpoint, policy_of
-from ae_grpc.errors import ApiError, DeadlineExceededError, UnavailableError
+from ae_grpc.errors import ApiError, ClosedError, DeadlineExceededError, UnavailableError
 from ae_grpc.v1alpha import (
     access_service_pb2_grpc,
     alpha_evolve_service_pb2_grpc,
@@ -48,12 +48,19 @@ class BaseClient:
     def __init__(self, endpoint: Endpoint, engine: str, channel: object) -> None:
         self.endpoint = endpoint
         self.engine = engine
+        self._closed = False
         self._rpcs = {
             name: rpc for stub in self._STUBS for name, rpc in vars(stub(channel)).items()
         }
 
+    def _require_open(self) -> None:
+        """Raises `ClosedError` after `close`."""
+        if self._closed:
+            raise ClosedError("This client has been closed.", remedy="Connect again.") from None
+
     def _invoke(self, call: calls.Call[Any]) -> Any:
         """Starts a call on its stub, and returns whatever the stub does."""
+        self._require_open()
         request, method = call.request, method_of(call.request)
         match request:
             case (
@@ -70,6 +77,10 @@ class BaseClient:
             metadata=self.endpoint.metadata,
             wait_for_ready=False,  # Failing lets a caller say so, or start its private proxy.
         )
+
+    def _error_from(self, failure: Exception) -> ApiError:
+        self._require_open()  # Closing cancels the calls that are under way.
+        return self.endpoint.error_from(failure)
 
     def _needs_probe(self, call: calls.Call[Any]) -> bool:
         """Whether to make sure first that a private proxy is up, as the call cannot be repeated."""

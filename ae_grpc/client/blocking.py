@@ -47,7 +47,7 @@ def _stream(describe: Callable[P, Call[T]]) -> Callable[Concatenate["Client", P]
         try:
             yield from stream
         except grpc.RpcError as failure:
-            raise self.endpoint.error_from(failure) from None
+            raise self._error_from(failure) from None
         finally:
             stream.cancel()
 
@@ -71,6 +71,7 @@ class Client(BaseClient):
         self.close()
 
     def close(self) -> None:
+        self._closed = True
         self._channel.close()
 
     def wait(
@@ -143,7 +144,7 @@ class Client(BaseClient):
         try:
             return self._invoke(call)
         except grpc.RpcError as failure:
-            error = self.endpoint.error_from(failure)
+            error = self._error_from(failure)
         if revived or not (revive := self._reviver(call, error)):
             raise error
         revive()

@@ -311,13 +311,15 @@ def lease_programs(
     lease_duration: Seconds = None,
     max_wait: Seconds = None,
     wait_while_paused: bool = False,
+    excluded: Iterable[str] = (),
     labels: Labels | None = None,
     worker: str = "",
     timeout: Seconds = None,
 ) -> Call[pb.LeaseProgramsResponse]:
     """Waits for up to `count` candidates, or for the experiment to pause or end.
 
-    With `labels` in place of an experiment, it takes from all that have them, in turn.
+    With `labels` in place of an experiment, it takes in turn from all that have them but the
+    `excluded`.
     """
     request = pb.LeaseProgramsRequest(
         parent=experiment,
@@ -326,6 +328,7 @@ def lease_programs(
         max_wait=duration(max_wait),
         wait_while_paused=wait_while_paused,
         worker=worker,
+        excluded_experiments=excluded,
         labels=labels,
     )
     return Call(request, timeout)

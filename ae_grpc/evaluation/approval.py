@@ -1,5 +1,6 @@
 """Widening the sandbox by what a task asks for, and only once the user has approved that."""
 
+import os
 import shlex
 from dataclasses import replace
 from pathlib import Path
@@ -8,16 +9,36 @@ from ae_grpc.errors import TaskError
 from ae_grpc.evaluation.evaluator import Limits
 from ae_grpc.task.access import Approval, Request
 from ae_grpc.task.folder import Task
+from ae_grpc.task.settings import settings_in, task_folder
 
 
-def approve_access(task: Task) -> None:
-    """Approves what the task's `experiment.toml` asks for, until that changes. Read it first."""
-    Approval(task.folder, task.settings.access).give()
+def approve_access(task: Task | str | os.PathLike[str]) -> list[str]:
+    """Approves what the task's `experiment.toml` asks for, until that changes. Read it first.
+
+    Returns what is approved, as options of the command line.
+    """
+    approval = _approval_of(task)
+    if options := approval.request.options():
+        approval.give()
+    else:
+        approval.revoke()
+    return options
+
+
+def revoke_access(task: Task | str | os.PathLike[str]) -> None:
+    """Takes back what `approve_access` has approved."""
+    _approval_of(task).revoke()
+
+
+def _approval_of(task: Task | str | os.PathLike[str]) -> Approval:
+    if isinstance(task, Task):
+        return Approval(task.folder, task.settings.access)
+    return Approval(folder := task_folder(task), settings_in(folder).access)
 
 
 def widened(task: Task, limits: Limits) -> Limits:
     """Raises `TaskError` if the task asks for more than the limits give and the user approved."""
-    approval = Approval(task.folder, task.settings.access)
+    approval = _approval_of(task)
     if not (more := beyond(approval.request, limits)):
         return limits
     if not approval.is_given():

@@ -92,7 +92,7 @@ class Limits:
     Attributes:
         timeout: Seconds for one evaluation: 30 minutes.
         memory_mb: For all of its processes together: an equal share of most of the machine's.
-        file_mb: The largest file that it may write.
+        file_mb: The largest file that it may write: 1024.
         disk_mb: For all of its files together: an equal share of half the free space.
         processes: How many it may have at once.
         cores: How many it has to itself, for steadier times. It waits until they are free.
@@ -109,7 +109,7 @@ class Limits:
 
     timeout: float | None = None
     memory_mb: int | None = None
-    file_mb: int = 1024
+    file_mb: int | None = None
     threads: int | None = None
     allow_read: Sequence[str | os.PathLike[str]] = ()
     allow_write: Sequence[str | os.PathLike[str]] = ()
@@ -118,7 +118,7 @@ class Limits:
     pass_env: Sequence[str] = ()
     screen: bool = True
     sandbox: bool = True
-    protection: Protection | None = None
+    protection: Protection | str | None = None
     disk_mb: int | None = None
     processes: int = 1000
     cores: int | None = None
@@ -127,6 +127,10 @@ class Limits:
         """Raises `Error` with the command to use, if candidates cannot run on this system."""
         if refused := refusal(sandbox=self.sandbox):
             raise Error(refused[0], remedy=refused[1])
+
+    @property
+    def chosen_file_mb(self) -> int:
+        return self.file_mb or 1024
 
     def chosen_timeout(self, task: Task) -> float | None:
         """Returns None if neither these limits nor the task's settings have one."""

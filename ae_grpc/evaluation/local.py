@@ -154,6 +154,7 @@ class LocalEvaluator(ProtectedEvaluator):
         weakref.finalize(self, _close_all, self._idle)
 
     def close(self) -> None:
+        super().close()
         self.restart()
 
     def restart(self) -> None:
@@ -164,6 +165,7 @@ class LocalEvaluator(ProtectedEvaluator):
     async def attempt(
         self, program: pb.AlphaEvolveProgram, mode: Mode, timeout: float | None = None
     ) -> Attempt:
+        self._require_open()
         if problem := misfit(program.content, self._plan):
             return Attempt(failure(f"bad files: {problem}"))
         for again in (False, True):  # Once, something else may have killed the supervisor.

@@ -2,14 +2,16 @@
 
 import abc
 import asyncio
+import copy
+import threading
 import weakref
 from typing import Self
 
 from ae_grpc import v1alpha as pb
 from ae_grpc.api.scores import failure_of, insights_of
-from ae_grpc.errors import Error
+from ae_grpc.errors import ClosedError, Error
 from ae_grpc.evaluation.approval import widened
-from ae_grpc.evaluation.evaluator import SEED_NAME, Limits
+from ae_grpc.evaluation.evaluator import SEED_NAME, Evaluator, Limits
 from ae_grpc.evaluation.result_file import failure
 from ae_grpc.evaluation.screening import objection
 from ae_grpc.evaluation.trial import Attempt, Choice, Trial
@@ -35,10 +37,21 @@ class ProtectedEvaluator(abc.ABC):
         self._task = task
         self.limits = widened(task, limits)
         self.seed_seconds = 0.0
+        self._closed = threading.Event()  # Not a flag, since copies share it.
         given = limits.protection or task.settings.protection
-        self._given = self._choice = Choice(given, "that was asked for") if given else None
+        if given and given not in [*Protection]:
+            raise Error(
+                f"There is no protection {given!r}.", remedy=f"Give {', '.join(Protection)}."
+            )
+        self._given = self._choice = (
+            Choice(Protection(given), "that was asked for") if given else None
+        )
         self._locks: weakref.WeakKeyDictionary[object, asyncio.Lock] = weakref.WeakKeyDictionary()
         self._seeds_notes: dict[Mode, tuple[str, ...]] = {}
+
+    @property
+    def task(self) -> Task:
+        return self._task
 
     def __enter__(self) -> Self:
         return self
@@ -46,8 +59,9 @@ class ProtectedEvaluator(abc.ABC):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    @abc.abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Ends its processes. Evaluating then raises `ClosedError`."""
+        self._closed.set()
 
     @abc.abstractmethod
     def restart(self) -> None:
@@ -69,6 +83,12 @@ class ProtectedEvaluator(abc.ABC):
     def settle_on(self, choice: Choice) -> None:
         """Takes this in place of a trial, unless the user has asked for a level."""
         self._choice = self._given or choice
+
+    def settled_on(self, choice: Choice) -> Self:
+        """Like `settle_on`, for a copy that shares this evaluator's processes."""
+        twin = copy.copy(self)
+        twin.settle_on(choice)
+        return twin
 
     async def evaluate(self, program: pb.AlphaEvolveProgram) -> pb.AlphaEvolveProgramEvaluation:
         if self.limits.screen and (reason := objection(program.content, self._task.seed)):
@@ -95,6 +115,10 @@ class ProtectedEvaluator(abc.ABC):
             return await self._evaluate(program, mode)
         second = await self._evaluate(program, mode._replace(strict=True))
         return second if failure_of(second).startswith("tampering") else claim
+
+    def _require_open(self) -> None:
+        if self._closed.is_set():
+            raise ClosedError("This evaluator has been closed.", remedy="Make another.")
 
     async def _evaluate(
         self, program: pb.AlphaEvolveProgram, mode: Mode
@@ -125,8 +149,19 @@ def limits_of(evaluator: object) -> Limits:
     return evaluator.limits if isinstance(evaluator, ProtectedEvaluator) else Limits()
 
 
+def kept_to(evaluator: Evaluator, summary: pb.ExperimentSummary) -> Evaluator:
+    """Like `keep_to`, for one run among many. The evaluator itself stays as it is."""
+    if isinstance(evaluator, ProtectedEvaluator) and (choice := _choice_of(summary)):
+        return evaluator.settled_on(choice)
+    return evaluator
+
+
 def keep_to(evaluator: object, summary: pb.ExperimentSummary) -> None:
     """Has it take the level of a run that has begun, in place of a trial."""
-    stored = summary.evaluation_setup.protection
-    if isinstance(evaluator, ProtectedEvaluator) and level_of(stored):
-        evaluator.settle_on(Choice(Protection(stored), "the run began that way"))
+    if isinstance(evaluator, ProtectedEvaluator) and (choice := _choice_of(summary)):
+        evaluator.settle_on(choice)
+
+
+def _choice_of(summary: pb.ExperimentSummary) -> Choice | None:
+    level = level_of(summary.evaluation_setup.protection)
+    return Choice(level, "the run began that way") if level else None

@@ -8,6 +8,7 @@ import math
 import os
 import shutil
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,7 @@ _SHIPPED = "task"
 # For lost nodes. It has an end, in case it is the candidate that brings them down.
 _RETRIES = 10
 _evaluators: dict[object, LocalEvaluator] = {}  # In a Ray worker, which serves one job.
-_restarts: dict[object, int] = {}  # How many of them each has followed.
+_restarts: dict[object, int] = {}  # The latest restart that each has followed.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,14 +96,16 @@ class RayEvaluator(ProtectedEvaluator):
         self._remote = self._ray.remote(**options)(_evaluate_here)
 
     def close(self) -> None:
+        super().close()
         self._closing.close()
 
     def restart(self) -> None:
-        self._restarts += 1
+        self._restarts = time.monotonic_ns()  # Not a count, of which each copy has its own.
 
     async def attempt(
         self, program: pb.AlphaEvolveProgram, mode: Mode, timeout: float | None = None
     ) -> Attempt:
+        self._require_open()
         pending = self._remote.remote(self._order, self._restarts, program, mode, timeout)
         try:
             answer: Attempt | Error = await pending

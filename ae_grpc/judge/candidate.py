@@ -9,7 +9,7 @@ import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
-from ae_grpc.judge.process import Process, end_like
+from ae_grpc.judge.process import CandidateError, Process, end_like
 from ae_grpc.judge.setup import SETUP_VARIABLE, Setup
 
 _TRANSFER_TRIES = 3
@@ -54,6 +54,7 @@ class Candidate:
         file = os.path.join(setup.program, path or setup.paths[0])
         self._process = Process(setup, timeout=timeout)
         self._echo: Process | None = None
+        self._closed = False
         self._process.ask("load", os.path.relpath(file, setup.program), setup.mode.repeatable)
 
     def __enter__(self) -> Self:
@@ -64,11 +65,11 @@ class Candidate:
 
     def get(self, name: str, /) -> Any:
         """Returns the value of one of the file's variables."""
-        return self._process.ask("read", name)
+        return self._ask("read", name)
 
     def call(self, function: str, /, *args: object, **kwargs: object) -> Any:
         """Calls one of the file's functions with copies of the arguments."""
-        return self._process.ask("call_named", function, list(args), kwargs)
+        return self._ask("call_named", function, list(args), kwargs)
 
     def measure(self, function: str, /, *args: object, **kwargs: object) -> Measurement:
         """Like `call`, and times it. The whole trip counts, so no work can hide in it."""
@@ -89,7 +90,13 @@ class Candidate:
         _, peak_kib = self._process.kill()
         for each in filter(None, (self._process, self._echo)):
             each.close()
+        self._closed = True
         return peak_kib / 1024
+
+    def _ask(self, verb: str, *arguments: object) -> Any:
+        if self._closed:
+            raise CandidateError("closed: the evaluator called a Candidate that it had closed")
+        return self._process.ask(verb, *arguments)
 
 
 def run_candidate(

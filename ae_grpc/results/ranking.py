@@ -17,7 +17,7 @@ from ae_grpc.api.scores import (
     upstream_scores,
 )
 from ae_grpc.client.aio import AsyncClient
-from ae_grpc.errors import Error
+from ae_grpc.errors import ApiError, Error
 
 
 def metrics_of(scoring: pb.Scoring, scores: Iterable[Mapping[str, float]]) -> list[str]:
@@ -90,19 +90,29 @@ def beats(challenger: pb.AlphaEvolveProgram, holder: pb.AlphaEvolveProgram, metr
     return new is not None and (old is None or new > old)
 
 
-async def get_seed(client: AsyncClient, summary: pb.ExperimentSummary) -> pb.AlphaEvolveProgram:
+async def get_seed(
+    client: AsyncClient, summary: pb.ExperimentSummary, *, allow_stale: bool = False
+) -> pb.AlphaEvolveProgram:
     if not (name := summary.experiment.initial_alpha_evolve_program):
         raise Error(f"The experiment {summary.experiment.name} has no seed.")
-    return await client.get_program(name)
+    return await client.get_program(name, allow_stale=allow_stale)
 
 
 async def get_standing(client: AsyncClient, experiment: str) -> Standing:
-    """The seed is the best program until another beats it. A tie is no gain."""
+    """The seed is the best program until another beats it. A tie is no gain.
+
+    With a worker's token, any other than the seed comes without its source.
+    """
     summary = await client.get_summary(experiment)
-    seed = await get_seed(client, summary)
-    metric = main_metric(summary.scoring)
-    leaders = await best_programs(client, experiment, metric, 1)
-    return Standing(summary, seed, next((p for p in leaders if beats(p, seed, metric)), seed))
+    seed, best = await get_seed(client, summary), summary.best.program
+    if not beats(best, seed, main_metric(summary.scoring)):
+        return Standing(summary, seed, seed)
+    try:
+        best = await client.get_program(best.name)
+    except ApiError as error:
+        if not error.beyond_role:
+            raise
+    return Standing(summary, seed, best)
 
 
 def every_program(

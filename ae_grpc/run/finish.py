@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 from ae_grpc import v1alpha as pb
 from ae_grpc.client.aio import AsyncClient
 from ae_grpc.client.retrying import Notify, Retrier
-from ae_grpc.errors import Error
+from ae_grpc.errors import ApiError, Error
 from ae_grpc.evaluation.evaluator import Evaluator
 from ae_grpc.evaluation.protected import limits_of
 from ae_grpc.results.holdout import HeldOut, score_on_holdout
+from ae_grpc.results.lookup import nickname
 from ae_grpc.results.ranking import Standing, best_programs
 from ae_grpc.results.verify import Comparison, Contest, Effort
 from ae_grpc.task.folder import Task
@@ -27,6 +28,14 @@ class Conclusion(Standing):
     comparison: Comparison
     winner: pb.AlphaEvolveProgram | None
     holdout: HeldOut | None = None
+
+    def __repr__(self) -> str:
+        """A notebook shows this, and the messages in full would fill pages."""
+        found = self.score_of(self.winner) if self.winner else None
+        outcome = ", no gain" if found is None else f" to {found}"
+        name, doubt = nickname(self.summary.experiment.name), bool(self.comparison.doubt)
+        scores = f"{self.metric} {self.score_of(self.seed)}{outcome}"
+        return f"<Conclusion of {name}: {scores}{', unconfirmed' * doubt}>"
 
 
 class Finisher:
@@ -54,6 +63,10 @@ class Finisher:
         try:
             self.conclusion = await self._measure(evaluator, metric)
         except (Error, OSError) as error:
+            if isinstance(error, ApiError) and error.beyond_role:
+                doubt = "a worker's token cannot read the leaders"
+                self.conclusion = self._concluded(Comparison(doubt=doubt), [])
+                return self.conclusion
             self.conclusion = self._concluded(
                 Comparison(doubt=f"measuring again failed ({error})"), []
             )

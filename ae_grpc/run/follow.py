@@ -14,7 +14,7 @@ from ae_grpc.api.fields import seconds_in
 from ae_grpc.api.scores import failure_of, follow_results, scores_of
 from ae_grpc.client.aio import AsyncClient
 from ae_grpc.client.retrying import Notify, Retrier
-from ae_grpc.errors import ApiError
+from ae_grpc.errors import ApiError, PermissionDeniedError
 from ae_grpc.evaluation.evaluator import DEFAULT_TIMEOUT, Evaluator, confirmed
 from ae_grpc.names import ProgramName
 from ae_grpc.results.lookup import nickname
@@ -70,8 +70,10 @@ class Tally:
 
     async def recount_causes(self, client: AsyncClient, failed: int) -> None:
         """Reads them anew if they are not that many, as when failures came before the cursor."""
-        if self.causes.total() != failed:
-            experiment = self.standing.summary.experiment
+        if self.causes.total() == failed:
+            return
+        experiment = self.standing.summary.experiment
+        with contextlib.suppress(PermissionDeniedError):  # A worker's token may not list.
             failures = [
                 why_failed(each)
                 async for each in every_program(client, experiment.name, allow_stale=True)

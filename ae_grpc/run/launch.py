@@ -11,6 +11,7 @@ from ae_grpc import v1alpha as pb
 from ae_grpc.api import rules
 from ae_grpc.api.budget import check_budget, spell_limits
 from ae_grpc.api.fields import ENDED, ExperimentState
+from ae_grpc.api.labels import Labels, check_labels, has_labels
 from ae_grpc.api.scores import (
     scores_of,
 )
@@ -26,10 +27,10 @@ from ae_grpc.results.holdout import check_holdout
 from ae_grpc.results.lookup import last_launch, next_request_id, nickname, task_key
 from ae_grpc.run.check import cascade_notice, probe, protection_notice, ranking_notice, seed_doubt
 from ae_grpc.run.estimate import estimate
-from ae_grpc.run.fingerprint import Fingerprint
 from ae_grpc.run.origin import fitted, own_seed_leads
 from ae_grpc.run.setup import setup_of
 from ae_grpc.run.steps import change_budget, seed_notice, send_launch
+from ae_grpc.task.fingerprint import Fingerprint
 from ae_grpc.task.folder import Task
 
 _SECONDS_BEFORE_A_NOTICE = 10
@@ -65,6 +66,7 @@ class Launcher:
         origin: An earlier run to go on from.
         budget: Limits and prices over those of the task's settings, or of a run that is joined.
         clear_limits: A run that is joined loses the limits that are not given again.
+        labels: For a launch. A run that is joined keeps its own.
     """
 
     client: AsyncClient
@@ -79,6 +81,7 @@ class Launcher:
     origin: pb.Origin | None = None
     budget: pb.Budget = field(default_factory=pb.Budget)
     clear_limits: bool = False
+    labels: Labels = field(default_factory=dict)
 
     async def join_or_launch(self, unfinished: Unfinished = Unfinished.JOIN_IF_UNCHANGED) -> str:
         """Returns the name of the experiment to serve."""
@@ -102,6 +105,8 @@ class Launcher:
         else:
             last = await retry(lambda: self.client.launch_experiment(request_id=last.request_id))
         self.notify(f"Joined the unfinished run {nickname(last.experiment)}.")
+        if not has_labels(run.labels, self.labels) and run.name:
+            self.notify("It keeps its own labels. `ae experiment label` changes them.")
         # Settings that are as at the launch must not undo a limit that has been changed since.
         edited = self._fingerprint.has_other_budget(last.task_version)
         budget, name = self._budgeted.settings.budget if edited else self.budget, last.experiment
@@ -114,7 +119,7 @@ class Launcher:
         return name
 
     async def start(self, experiment: str) -> None:
-        """Seeds and starts an experiment that `create` made."""
+        """Seeds and starts an experiment that has only been created."""
         task = self._budgeted
         evaluation = await self._try_out()
         self.notify(seed_notice(task.seed))
@@ -123,6 +128,7 @@ class Launcher:
             seed=task.seed,
             seed_evaluation=evaluation,
             evaluation_setup=await self._setup(),
+            labels=self.labels,
         )
         await send_launch(self.client, request, task.folder, task.settings)
 
@@ -155,6 +161,7 @@ class Launcher:
     async def _launch(self, retry: Retrier, last: pb.Launch, *, local: bool) -> str:
         task = self._budgeted
         check_budget(task.settings.budget)
+        check_labels(self.labels)
         problems = [*rules.config_problems(task.config)]
         problems += rules.seed_problems(task.seed, task.config.program_language)
         if not local:  # The local engine knows whether it has an endpoint with other models.
@@ -234,6 +241,7 @@ class Launcher:
             request_id=request_id,
             task_version=self._fingerprint.text,
             evaluation_setup=await self._setup(),
+            labels=self.labels,
         )
         return await send_launch(self.client, request, task.folder, task.settings)
 

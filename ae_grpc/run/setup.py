@@ -27,7 +27,7 @@ def setup_of(task: Task, limits: Limits) -> pb.EvaluationSetup:
         holdout=_spelt(holdout) if holdout else "",
         timeout=duration(limits.chosen_timeout(task)),
         memory_mb=limits.memory_mb or task.settings.memory_mb or 0,
-        file_mb=limits.file_mb,
+        file_mb=limits.chosen_file_mb,
         threads=limits.threads or 0,
         no_screening=not limits.screen,
     )
@@ -39,9 +39,21 @@ def stored_limits(setup: pb.EvaluationSetup) -> Limits:
     return Limits(
         timeout=seconds if 0 < seconds <= 1e9 else None,
         memory_mb=max(0, setup.memory_mb) or None,
-        file_mb=setup.file_mb if 0 < setup.file_mb <= _MAX_FILE_MB else Limits.file_mb,
+        file_mb=setup.file_mb if 0 < setup.file_mb <= _MAX_FILE_MB else None,
         threads=max(0, setup.threads) or None,
         screen=not setup.no_screening,
+    )
+
+
+def limits_over(given: Limits, stored: Limits) -> Limits:
+    """What a candidate may reach never comes from what was stored."""
+    return replace(
+        given,
+        timeout=given.timeout or stored.timeout,
+        memory_mb=given.memory_mb or stored.memory_mb,
+        file_mb=given.file_mb or stored.file_mb,
+        threads=given.threads or stored.threads,
+        screen=given.screen and stored.screen,
     )
 
 

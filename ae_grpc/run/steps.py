@@ -1,50 +1,25 @@
-"""Single steps of a run: creating, starting, changing its budget, and joining as a worker."""
+"""Single steps of a run: starting, changing its budget, and joining as a worker."""
 
-import math
 from pathlib import Path
 
 from ae_grpc import v1alpha as pb
-from ae_grpc.api import rules
 from ae_grpc.api.budget import overlaid
 from ae_grpc.api.scores import (
     main_metric,
     make_evaluation,
-    measured_scores,
     minimized_in,
     scores_of,
 )
 from ae_grpc.client.aio import AsyncClient
-from ae_grpc.client.profiles import Profile
 from ae_grpc.client.retrying import Notify
-from ae_grpc.client.target import engine_for
 from ae_grpc.errors import Error, TaskError
 from ae_grpc.evaluation.evaluator import Evaluator, evaluate_seed
 from ae_grpc.evaluation.protected import keep_to, limits_of
-from ae_grpc.names import SessionName
 from ae_grpc.results.holdout import check_holdout
 from ae_grpc.results.lookup import task_key
 from ae_grpc.task.folder import Task, read_seed
-from ae_grpc.task.settings import Settings, add_default_models, read_config
-
-
-async def create(
-    client: AsyncClient, file: Path | None, given: pb.AlphaEvolveExperimentConfig, profile: Profile
-) -> pb.AlphaEvolveExperiment:
-    """The first step of a launch in two. `given` overrides the settings in `file`."""
-    config = pb.AlphaEvolveExperimentConfig(
-        title="Untitled", problem_description=rules.DEFAULT_PROBLEM, program_language="python"
-    )
-    config.run_settings.max_programs = rules.DEFAULT_MAX_PROGRAMS
-    config.run_settings.concurrency = 4  # As in Google's CLI.
-    config.MergeFrom(read_config(file)[1])
-    if given.generation_settings.models:
-        config.generation_settings.ClearField("models")
-    config.MergeFrom(given)
-    add_default_models(config, profile.models)
-    engine = await engine_for(client)
-    if profile.session:
-        return await client.create_experiment(SessionName.under(engine, profile.session), config)
-    return await client.create_experiment((await client.create_session(engine)).name, config)
+from ae_grpc.task.settings import Settings
+from ae_grpc.worker.fit import score_doubt
 
 
 async def start_scored(
@@ -90,6 +65,7 @@ async def send_launch(
         task_version=request.task_version,
         evaluation_setup=request.evaluation_setup,
         budget=settings.budget,
+        labels=request.labels,
         origin=request.origin if request.HasField("origin") else None,
     )
 
@@ -123,7 +99,8 @@ async def check_fit(
     """Raises unless the evaluator scores the seed, or every candidate would get a penalty."""
     keep_to(evaluator, summary)
     scoring = summary.scoring
-    scores, metric = scores_of(await evaluate_seed(seed.content, evaluator)), main_metric(scoring)
+    found = await evaluate_seed(seed.content, evaluator)
+    scores, metric = scores_of(found), main_metric(scoring)
     if metric not in scores and not scoring.inferred:
         raise TaskError(
             f"The experiment is ranked by {metric}, but this evaluator gives {', '.join(scores)}.",
@@ -135,9 +112,5 @@ async def check_fit(
             remedy="Start another with `ae run`, or with `ae experiment start` and no --score.",
         )
     await check_holdout(task, limits_of(evaluator))
-    here, there = scores.get(metric), measured_scores(seed, scoring).get(metric)
-    if here is not None and there is not None and not math.isclose(here, there, rel_tol=0.01):
-        notify(
-            f"The seed's {metric} is {here} here, but {there} in the experiment. Unless "
-            "that is noise, this worker's scores cannot be compared with the others'."
-        )
+    if doubt := score_doubt(found, seed, scoring):
+        notify(doubt)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
@@ -87,7 +88,8 @@ class Task:
         chosen, overrides = read_config(named(root, settings.NAME))
         entry = find_evaluator(root, os.fspath(evaluator or chosen.evaluator))
         entry = replace(entry, arguments=words_of(arguments))
-        seed = seed or read_seed(root, entry)
+        redacted = openevolve.redacted_in(root)
+        seed = seed or _read_seed(root, entry, redacted)
         described = overrides.problem_description or (problem and read_text(problem).strip())
         taken = other_tools.adopt(root, entry, chosen, has_problem=bool(described))
         config = pb.AlphaEvolveExperimentConfig(
@@ -103,10 +105,14 @@ class Task:
         run = config.run_settings
         run.max_programs = max_programs or run.max_programs or rules.DEFAULT_MAX_PROGRAMS
         run.concurrency = concurrency or run.concurrency or default_concurrency
-        redacted = openevolve.redacted_in(root)
         return cls(
             root, taken.entry, seed, config, taken.settings, taken.notices, taken.config, redacted
         )
+
+    @classmethod
+    def of(cls, task: Self | str | os.PathLike[str]) -> Self:
+        """Takes a task, or its folder."""
+        return cls.load(task) if isinstance(task, str | os.PathLike) else task
 
     def holdout(self) -> Entry | None:
         """Returns the second evaluator, if the settings name one."""
@@ -133,6 +139,23 @@ class Task:
         budget = overlaid(self.settings.budget, given)
         return replace(self, settings=replace(self.settings, budget=budget))
 
+    def with_size(self, max_programs: int | None, concurrency: int | None) -> Self:
+        """Returns the task with a config of its own, in which those that are given are set."""
+        config = pb.AlphaEvolveExperimentConfig()
+        config.CopyFrom(self.config)
+        config.run_settings.max_programs = max_programs or config.run_settings.max_programs
+        config.run_settings.concurrency = concurrency or config.run_settings.concurrency
+        return replace(self, config=config)
+
+    def ranked_by(self, metric: str = "", minimize: Iterable[str] = ()) -> Self:
+        """Returns the task with another main metric, if one is given, and more to minimise."""
+        return replace(self, settings=self.settings.ranked_by(metric, minimize))
+
+    def slots(self, workers: int | None) -> int:
+        """Returns how many of so many workers its concurrency keeps busy. None is any number."""
+        in_flight = max(1, self.config.run_settings.concurrency)
+        return min(in_flight, workers or in_flight)
+
     def essence(self) -> dict[str, object]:
         """Returns, by name, values whose `repr` changes when that part of the task does."""
         entry = self.evaluator
@@ -147,14 +170,20 @@ class Task:
         }
 
 
-def read_seed(folder: Path, evaluator: Entry | None = None) -> pb.AlphaEvolveProgramContent:
+def read_seed(folder: Path) -> pb.AlphaEvolveProgramContent:
     """Takes `initial_program.*`, every file with markers, and then what is listed."""
-    root = task_folder(folder)
+    root, evaluator = task_folder(folder), None
+    with contextlib.suppress(TaskError):
+        evaluator = find_evaluator(root, "")
+    return _read_seed(root, evaluator, openevolve.redacted_in(root))
+
+
+def _read_seed(
+    root: Path, evaluator: Entry | None, with_keys: Collection[str]
+) -> pb.AlphaEvolveProgramContent:
     chosen = settings_in(root)
     inventory, listed = take_inventory(root, chosen.exclude), chosen.files
-    with contextlib.suppress(TaskError):
-        evaluator = evaluator or find_evaluator(root, "")
-    closed = {*(evaluator.files if evaluator else ()), *map(Path, openevolve.redacted_in(root))}
+    closed = {*(evaluator.files if evaluator else ()), *map(Path, with_keys)}
     files = [
         each
         for each in (*inventory.files, *inventory.links)

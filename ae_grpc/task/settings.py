@@ -5,9 +5,9 @@ import enum
 import os
 import tomllib
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, Literal, TypeGuard, TypeVar
+from typing import Any, Literal, Self, TypeGuard, TypeVar
 
 import isodate
 from google.protobuf import json_format
@@ -70,6 +70,11 @@ class Settings:
     cascade: tuple[Gate, ...] | Literal[False] | None = None
     openevolve_config: str | None = None
     budget: pb.Budget = field(default_factory=pb.Budget)
+
+    def ranked_by(self, metric: str, minimize: Iterable[str]) -> Self:
+        """Returns them with another main metric, if one is given, and more to minimise."""
+        more = [minimize] if isinstance(minimize, str) else minimize
+        return replace(self, metric=metric or self.metric, minimize=sorted({*self.minimize, *more}))
 
 
 def parse_settings(text: str) -> tuple[Settings, pb.AlphaEvolveExperimentConfig]:

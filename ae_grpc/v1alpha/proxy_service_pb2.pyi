@@ -488,6 +488,7 @@ class LeaseProgramsRequest(google.protobuf.message.Message):
     WAIT_WHILE_PAUSED_FIELD_NUMBER: builtins.int
     WORKER_FIELD_NUMBER: builtins.int
     LABELS_FIELD_NUMBER: builtins.int
+    EXCLUDED_EXPERIMENTS_FIELD_NUMBER: builtins.int
     parent: builtins.str
     """The experiment. Give this or `labels`."""
     max_programs: builtins.int
@@ -515,6 +516,12 @@ class LeaseProgramsRequest(google.protobuf.message.Message):
         one response are of one experiment, whose name is theirs up to `/alphaEvolvePrograms/`.
         """
 
+    @property
+    def excluded_experiments(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """With `labels`, experiments to pass over, such as those of a task that this worker cannot score.
+        Their names are as in their programs' names.
+        """
+
     def __init__(
         self,
         *,
@@ -525,9 +532,10 @@ class LeaseProgramsRequest(google.protobuf.message.Message):
         wait_while_paused: builtins.bool = ...,
         worker: builtins.str = ...,
         labels: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        excluded_experiments: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["lease_duration", b"lease_duration", "max_wait", b"max_wait"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["labels", b"labels", "lease_duration", b"lease_duration", "max_programs", b"max_programs", "max_wait", b"max_wait", "parent", b"parent", "wait_while_paused", b"wait_while_paused", "worker", b"worker"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["excluded_experiments", b"excluded_experiments", "labels", b"labels", "lease_duration", b"lease_duration", "max_programs", b"max_programs", "max_wait", b"max_wait", "parent", b"parent", "wait_while_paused", b"wait_while_paused", "worker", b"worker"]) -> None: ...
 
 global___LeaseProgramsRequest = LeaseProgramsRequest
 

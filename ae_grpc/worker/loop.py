@@ -1,7 +1,8 @@
-"""The worker: it serves one experiment until that ends."""
+"""The worker: it serves one experiment until that ends, or all that have some labels."""
 
 import asyncio
 import contextlib
+import functools
 import logging
 import os
 import socket
@@ -11,26 +12,38 @@ from typing import TypedDict, Unpack
 
 from ae_grpc import v1alpha as pb
 from ae_grpc.api.fields import ENDED, seconds_in
+from ae_grpc.api.labels import Labels, check_labels
+from ae_grpc.api.loops import run_blocking
 from ae_grpc.client.aio import AsyncClient
 from ae_grpc.client.blocking import Client
 from ae_grpc.client.retrying import Notify, Retrier
-from ae_grpc.errors import ApiError, FailedPreconditionError, StalledError
-from ae_grpc.evaluation.evaluator import Confirming, Evaluator, cores, require_evaluator
-from ae_grpc.evaluation.protected import keep_to
-from ae_grpc.results.ranking import get_standing
+from ae_grpc.errors import (
+    ApiError,
+    ClosedError,
+    Error,
+    FailedPreconditionError,
+    PermissionDeniedError,
+    StalledError,
+    TaskError,
+)
+from ae_grpc.evaluation.evaluator import Evaluator, cores, require_evaluator
+from ae_grpc.names import ExperimentName
+from ae_grpc.results.lookup import nickname
 from ae_grpc.worker.assignment import PARTING_SECONDS, Assignment, Recorder
-from ae_grpc.worker.baseline import Baseline
+from ae_grpc.worker.benches import Benches, CheckedBenches, RefusedError
 from ae_grpc.worker.blame import Blame
-from ae_grpc.worker.health import DEFAULT_OUTAGE_LIMIT, Health
-from ae_grpc.worker.records import RecordKeeper
+from ae_grpc.worker.health import DEFAULT_OUTAGE_LIMIT, BrokenError, Health
 from ae_grpc.worker.slots import Slots
 
 _Lease = pb.LeaseProgramsResponse
 _log = logging.getLogger("ae_grpc")
 
+# For a service. With the time to hand candidates back, it fits the 30 s that Kubernetes allows.
+DEFAULT_DRAIN_SECONDS = 20.0
 # How often a waiting worker hears from the proxy what is holding the experiment up.
 _MAX_WAIT_SECONDS = 15.0
 _SECONDS_BETWEEN_LOOKS = 3.0  # At the experiment's state, during an outage.
+_ONLY_BY_NAME = ("resume", "stall_limit", "on_event", "cursor")
 
 
 class WorkerOptions(TypedDict, total=False):
@@ -47,6 +60,9 @@ class WorkerOptions(TypedDict, total=False):
         notify: Takes notices for people; by default they are logged as warnings.
         on_event: Takes the experiment's events, which include other workers' results.
         cursor: Where those events begin; by default, at the experiment's creation.
+        drain_seconds: How long evaluations get to finish after a cancellation; by default, 0.
+        any_version: By labels, also serve experiments whose task's files differ from the
+            evaluator's, if their seeds score here.
     """
 
     workers: int | None
@@ -58,46 +74,78 @@ class WorkerOptions(TypedDict, total=False):
     notify: Notify
     on_event: Callable[[pb.ExperimentEvent], None]
     cursor: str
+    drain_seconds: float
+    any_version: bool
 
 
 class Worker:
-    """Evaluates an experiment's candidates, beside any number of other workers."""
+    """Evaluates candidates, beside any number of other workers.
+
+    `experiment` is a full name, or else labels. It then serves every experiment that has all of
+    them and suits the evaluator, those that are launched later too, until `finish`.
+    """
 
     def __init__(
         self,
         client: AsyncClient,
-        experiment: str,
+        experiment: str | Labels,
         evaluator: Evaluator,
         **options: Unpack[WorkerOptions],
     ) -> None:
         require_evaluator(evaluator)
         self._client = client
-        self._experiment = experiment
-        self._evaluator = evaluator
+        self._experiment = experiment if isinstance(experiment, str) else ""
+        self._labels = {} if isinstance(experiment, str) else dict(experiment)
+        if not experiment:
+            raise Error("A worker needs an experiment's name, or at least one label.")
+        check_labels(self._labels)
+        if self._labels and (unfit := [each for each in _ONLY_BY_NAME if options.get(each)]):
+            raise Error(f"The option {unfit[0]} is for one experiment, and not for labels.")
         self._options = options
         self._slots = Slots(options.get("workers") or cores())
         self._notify = options.get("notify", _log.warning)
         self._retry = Retrier(self._notify)
-        self._recorder = Recorder(client, self._retry, experiment, self._notify)
+        self._recorder = Recorder(client, self._retry, self._notify)
         limit = options.get("outage_limit", DEFAULT_OUTAGE_LIMIT)
-        baseline = Baseline(client, experiment, self._retry)
-        self._health = Health(evaluator, baseline, self._slots, self._notify, limit)
+        self._health = Health(self._slots, self._notify, limit)
         self._blame = Blame(self._health, self._notify)
+        self._benches = Benches(client, self._retry, evaluator)
+        if self._labels:
+            self._benches = CheckedBenches(
+                client,
+                self._retry,
+                evaluator,
+                self._health,
+                self._notify,
+                any_version=options.get("any_version", False),
+            )
+        self._resumes = options.get("resume", False)
+        self._failure: Exception | None = None
         self._cursor = options.get("cursor", "")
         self._notice = ""
         self._left = options.get("max_candidates") or sys.maxsize
         self._finishing = self._abandoned = False
-        self._in_hand: set[asyncio.Task[bool]] = set()
+        self._in_hand: dict[asyncio.Task[None], str] = {}  # Each with its experiment.
         self._asking: asyncio.Task[pb.LeaseProgramsResponse] | None = None
 
     async def run(self) -> None:
         """Returns when the experiment has completed, failed or been stopped, or after `finish`.
 
         If it is cancelled, running evaluations are killed and their candidates released, and
-        results that are ready are still recorded.
+        results that are ready are still recorded. After an error, evaluations in hand finish first.
         """
-        if isinstance(self._evaluator, Confirming):
-            self._evaluator = await self._retry(self._confirming)
+        if not (patience := self._options.get("drain_seconds")):
+            return await self._run()
+        running = asyncio.create_task(self._run())
+        try:
+            await asyncio.shield(running)
+        except asyncio.CancelledError:
+            self.finish()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(running, patience)
+            raise
+
+    async def _run(self) -> None:
         try:
             async with asyncio.TaskGroup() as group:
                 watching = group.create_task(self._keep_watching())
@@ -111,6 +159,8 @@ class Worker:
             raise errors.exceptions[0] from None
         finally:
             await self._recorder.close(PARTING_SECONDS)
+        if self._failure:
+            raise self._failure
 
     def finish(self) -> None:
         """Takes no more work. Evaluations in hand are finished and recorded."""
@@ -119,27 +169,25 @@ class Worker:
         if self._asking:
             self._asking.cancel()
 
-    def _abandon(self) -> None:
-        """Cancels the evaluations in hand, since the experiment has ended or been stopped."""
-        if not self._abandoned:  # A second cancellation would cut the release of a lease short.
+    def _fail(self, error: Exception) -> None:
+        """What is being evaluated is paid for, so `run` raises only once that is recorded."""
+        self._failure = self._failure or error
+        self.finish()
+
+    def _abandon(self, experiment: str) -> None:
+        """Cancels an experiment's evaluations, since it has ended or been stopped."""
+        if not self._labels:
             self._abandoned = True
             self.finish()
-            for task in self._in_hand:
+        for task, its_experiment in self._in_hand.items():
+            # A second cancellation would cut the release of a lease short.
+            if its_experiment == experiment and not task.cancelling():
                 task.cancel()
-
-    async def _confirming(self) -> Evaluator:
-        summary = await self._client.get_summary(self._experiment)
-        keep_to(self._evaluator, summary)
-        known = []
-        if summary.experiment.initial_alpha_evolve_program:  # A worker may come before the seed.
-            standing = await get_standing(self._client, self._experiment)
-            known = [standing.seed, standing.best]
-        return RecordKeeper(self._evaluator, summary.scoring, known)
 
     async def _serve(self, group: asyncio.TaskGroup) -> bool:
         """Says whether the experiment has ended."""
-        failure, ended = None, False
-        while not (self._finishing or ended or failure) and (self._left or self._in_hand):
+        ended = False
+        while not (self._finishing or ended) and (self._left or self._in_hand):
             if not (wanted := min(self._health.wanted(), self._left)):
                 ended = await self._wait_for_room()
                 continue
@@ -148,39 +196,65 @@ class Worker:
                 await asyncio.wait([self._asking])
             finally:
                 self._asking.cancel()
-            if not (self._asking.cancelled() or (failure := self._asking.exception())):
+            if self._asking.cancelled():
+                continue
+            try:
                 lease = self._asking.result()
+            except Exception as error:
+                self._fail(error)
+            else:
                 ended = lease.outcome == _Lease.OUTCOME_ENDED
                 await self._take(lease, group)
         if ended:
-            self._abandon()
+            self._abandon(self._experiment)
         elif self._in_hand:  # What is being evaluated is paid for, and can still be recorded.
             await asyncio.wait(self._in_hand)
-        if failure:
-            raise failure
         return self._abandoned
 
     async def _take(self, lease: pb.LeaseProgramsResponse, group: asyncio.TaskGroup) -> None:
+        if not lease.programs:
+            return
+        experiment = self._experiment or ExperimentName.within(lease.programs[0].name)
+        seconds = seconds_in(lease.lease_duration)
+        on_stop = functools.partial(self._abandon, experiment)
         self._left -= len(lease.programs)
         for program in lease.programs:
-            seconds = seconds_in(lease.lease_duration)
-            assignment = Assignment(self._client, self._retry, program, seconds, self._abandon)
-            work = assignment.carry_out(self._evaluator, self._blame, self._slots, self._recorder)
-            self._in_hand.add(task := group.create_task(work))
+            work = Assignment(self._client, self._retry, experiment, program, seconds, on_stop)
+            task = group.create_task(self._carry_out(work, experiment))
+            self._in_hand[task] = experiment
             task.add_done_callback(self._on_done)
         await asyncio.sleep(0)  # They count as held once they have asked for a slot.
 
-    def _on_done(self, task: asyncio.Task[bool]) -> None:
-        self._in_hand.remove(task)
-        if not (task.cancelled() or task.exception() or task.result()):
+    async def _carry_out(self, assignment: Assignment, experiment: str) -> None:
+        try:
+            await assignment.carry_out(self._evaluate, self._slots, self._recorder)
+        except (BrokenError, RefusedError):
             self._left += 1  # It went back unscored.
+        except Error as error:
+            if self._labels and not isinstance(error, TaskError | ClosedError):
+                self._notify(f"A result for {nickname(experiment)} was not recorded. {error}")
+            else:
+                self._fail(error)
+        except Exception as error:
+            self._fail(error)
+
+    async def _evaluate(
+        self, experiment: str, program: pb.AlphaEvolveProgram
+    ) -> pb.AlphaEvolveProgramEvaluation:
+        with self._slots.expecting():
+            bench = await self._benches.get(experiment)
+        return await self._blame.evaluate(bench, program)
+
+    def _on_done(self, task: asyncio.Task[None]) -> None:
+        del self._in_hand[task]
         self._slots.changed.set()
 
     async def _wait_for_room(self) -> bool:
         """Says whether others have ended the experiment, which in an outage no lease would tell."""
         self._slots.changed.clear()
+        looks = self._health.broken and not self._labels
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_SECONDS_BETWEEN_LOOKS if self._health.broken else None):
+            async with asyncio.timeout(_SECONDS_BETWEEN_LOOKS if looks else None):
                 await self._slots.changed.wait()
                 return False
         with contextlib.suppress(ApiError):
@@ -193,9 +267,11 @@ class Worker:
             lambda: self._client.lease_programs(
                 self._experiment,
                 count,
+                labels=self._labels,
+                excluded=self._benches.refused(),
                 lease_duration=self._options.get("lease_duration"),
                 max_wait=min(_MAX_WAIT_SECONDS, (self._options.get("stall_limit") or 1e9) / 4),
-                wait_while_paused=not self._options.get("resume"),
+                wait_while_paused=not self._resumes,
                 worker=f"{socket.gethostname()}:{os.getpid()}",
             )
         )
@@ -211,6 +287,11 @@ class Worker:
         self._notify("The experiment is paused. Resuming it.")
         try:
             await self._retry(resume)
+        except PermissionDeniedError as error:
+            if not error.beyond_role:
+                raise
+            self._resumes = False
+            self._notify(f"Waiting for someone else to resume it. {error}")
         except FailedPreconditionError as error:
             if error.reason:
                 raise
@@ -228,9 +309,12 @@ class Worker:
     async def _keep_watching(self) -> None:
         """An error that lasts reaches the leases too, and is for them to raise."""
         while True:
-            with contextlib.suppress(ApiError):
+            try:
                 return await self._retry(self._watch)
-            await asyncio.sleep(1)
+            except ApiError:
+                await asyncio.sleep(1)
+            except Exception as error:  # From `on_event`.
+                return self._fail(error)
 
     async def _watch(self) -> None:
         if on_event := self._options.get("on_event"):
@@ -240,16 +324,19 @@ class Worker:
                     self._cursor = event.cursor
                     on_event(event)
                     if event.stop.cancel_evaluations:
-                        self._abandon()
+                        self._abandon(self._experiment)
 
 
 def serve(
-    client: Client, experiment: str, evaluator: Evaluator, **options: Unpack[WorkerOptions]
+    client: Client,
+    experiment: str | Labels,
+    evaluator: Evaluator,
+    **options: Unpack[WorkerOptions],
 ) -> None:
-    """Runs a `Worker` until the experiment ends."""
+    """Runs a `Worker` until the experiment ends or, by labels, until it is interrupted."""
 
     async def run() -> None:
-        async with AsyncClient(client.endpoint) as twin:
+        async with AsyncClient.like(client) as twin:
             await Worker(twin, experiment, evaluator, **options).run()
 
-    asyncio.run(run())
+    run_blocking(run())

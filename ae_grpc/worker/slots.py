@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 
 # Quick evaluations would spend much of their time waiting for the next lease, so a worker holds
 # this much work ahead. It is little enough not to starve other workers.
@@ -37,6 +37,15 @@ class Slots:
         each = int(min(_SECONDS_AHEAD / self._usual_seconds, _MAX_AHEAD_A_SLOT)) if ahead else 0
         room = self.count * (1 + each) - self.held
         return room if room > self.count * each // 2 else 0
+
+    @contextlib.contextmanager
+    def expecting(self) -> Iterator[None]:
+        """Counts a candidate as held while it is not yet ready to ask for a slot."""
+        self.held += 1
+        try:
+            yield
+        finally:
+            self.held -= 1
 
     @contextlib.asynccontextmanager
     async def turn(self, *, alone: bool = False) -> AsyncIterator[None]:

@@ -226,6 +226,17 @@ class TestTheFoldersModel:
         assert model.keys == {None}
         assert {each["model"] for each in model.requests} <= {"small", "large"}
 
+    @pytest.mark.parametrize("by_variable", [False, True])
+    def test_the_users_models_file_is_not_replaced(
+        self, ae, model, tmp_path, monkeypatch, by_variable
+    ):
+        (file := tmp_path / "models.toml").write_text(f"[[models]]\nname='mine'\nurl='{model.url}'")
+        if by_variable:
+            monkeypatch.setenv("AE_MODELS_FILE", str(file))
+        self.answer(ae, "y\n", *[] if by_variable else ["--models-file", file])
+        assert "names the endpoint" not in ae.stderr
+        assert (model.keys, {each["model"] for each in model.requests}) == ({None}, {"mine"})
+
     def test_a_shared_proxy_gets_neither(self, ae, model, proxy, use_proxy):
         use_proxy(proxy)
         ae("--project", "p", *self.command)

@@ -7,7 +7,7 @@ import pytest
 from ae_grpc import Task, connect, make_evaluation
 from ae_grpc import v1alpha as pb
 from ae_grpc.results.lookup import task_key
-from ae_grpc.run.fingerprint import Fingerprint
+from ae_grpc.task.fingerprint import Fingerprint
 from tests.support import samples
 
 ONE_STEP = ("--max-programs", 9, "--max-iterations", 1)

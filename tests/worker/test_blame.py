@@ -2,13 +2,14 @@
 
 import asyncio
 import itertools
+import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from ae_grpc import failure_of, make_evaluation, make_failure
-from ae_grpc.errors import OutageError
+from ae_grpc.errors import Error, OutageError, TaskError
 from ae_grpc.evaluation.runner.messages import COMPUTING
 from tests.support.evaluating import serve
 from tests.support.loop import eventually
@@ -189,6 +190,63 @@ def test_a_candidate_that_makes_the_evaluator_raise_fails_alone(proxy, google):
     assert (len(google.accepted), failures(google)) == (5, ["crash: the evaluator raised KeyError"])
     assert "a secret" in said[0]
     assert "a secret" not in str(google.accepted)
+
+
+async def cancelled_within():
+    (inner := asyncio.ensure_future(asyncio.sleep(9))).cancel()
+    await inner
+
+
+async def exiting():
+    sys.exit(1)
+
+
+async def wrong_type():
+    return {"fitness": 1}
+
+
+async def too_large():
+    return score(1, [("log", "x" * (2 << 20))])
+
+
+async def unusable():
+    raise TaskError("a mistake in the settings")
+
+
+def first_goes_wrong(wrong):
+    """The three others are under way when it does."""
+    names, begun = [], asyncio.Event()
+
+    async def evaluate(program):
+        names.append(program.name)
+        if len(names) == 4:
+            begun.set()
+        await begun.wait()
+        if program.name == names[0]:
+            return await wrong()
+        await asyncio.sleep(0.3)
+        return score(1)
+
+    return evaluate
+
+
+@pytest.mark.parametrize(
+    ("wrong", "raised"),
+    [(cancelled_within, "CancelledError"), (exiting, "SystemExit"), (wrong_type, "TypeError")],
+)
+def test_whatever_one_evaluation_raises_it_fails_alone(proxy, google, wrong, raised):
+    serve(proxy, launch(proxy.client, max_programs=5), first_goes_wrong(wrong), workers=4)
+    assert (len(google.accepted), failures(google)) == (
+        4,
+        [f"crash: the evaluator raised {raised}"],
+    )
+
+
+@pytest.mark.parametrize("wrong", [unusable, too_large])
+def test_an_error_that_ends_the_worker_lets_the_others_finish(proxy, google, wrong):
+    with pytest.raises(Error, match=r"a mistake|refused the result"):
+        serve(proxy, launch(proxy.client, max_programs=5), first_goes_wrong(wrong), workers=4)
+    assert eventually(lambda: len(google.accepted) == 3)
 
 
 def test_a_candidate_that_causes_each_outage_does_not_hold_the_run_up(proxy, google):

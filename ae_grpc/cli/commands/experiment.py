@@ -1,15 +1,15 @@
 """`ae experiment`."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from google.protobuf.message import Message
 
+from ae_grpc import aio
 from ae_grpc import v1alpha as pb
-from ae_grpc.api.budget import limits_in, overlaid, spell_limits, spell_stop
-from ae_grpc.api.fields import ENDED, ExperimentState, state_name
+from ae_grpc.api.budget import limits_in, spell_limits, spell_stop
+from ae_grpc.api.fields import state_name
 from ae_grpc.api.labels import parse_labels, spell_labels
 from ae_grpc.cli.arguments import (
     Experiment,
@@ -27,22 +27,15 @@ from ae_grpc.cli.invocation import GeneratorOptions, Invocation, command
 from ae_grpc.cli.output import describe_state, show_state, table
 from ae_grpc.cli.run_options import RunOptions, WorkerGoals
 from ae_grpc.cli.spending import describe_spending
-from ae_grpc.errors import FailedPreconditionError
 from ae_grpc.results.lookup import (
     as_json,
     find_experiment,
-    find_summary,
-    list_experiments,
     nickname,
 )
-from ae_grpc.results.ranking import get_seed
-from ae_grpc.run import steps
-from ae_grpc.run.launch import Launcher
 from ae_grpc.task.settings import (
     add_default_models,
     parse_models,
     read_text,
-    settings_in,
 )
 
 experiment = typer.Typer(no_args_is_help=True)
@@ -78,7 +71,9 @@ async def create(
     given.run_settings.max_programs = max_programs or 0
     given.run_settings.concurrency = concurrency or 0
     add_default_models(given, parse_models(models or []))
-    show_state(ae.output, await steps.create(ae.client, config, given, ae.target.profile))
+    show_state(
+        ae.output, await aio.create_run(ae.client, given, file=config, profile=ae.target.profile)
+    )
 
 
 @experiment.command()
@@ -97,25 +92,32 @@ async def start(
     yes: Yes = False,
 ) -> None:
     """Give an experiment its seed, and start it."""
-    name = await find_experiment(ae.client, experiment)
+    name, budget = await find_experiment(ae.client, experiment), budget_options.budget
     if score is None:
         task = ranking.applied_to(evaluator_options.load(program_dir))
         with evaluator_options.locally(task) as evaluator:
-            launcher = Launcher(
+            started = await aio.start_run(
                 ae.client,
+                name,
                 task,
                 evaluator,
-                ae.output.notice,
-                ask=lambda: None if yes else ae.output.confirm("Start all the same?"),
+                budget=budget,
                 probe=not no_probe,
-                budget=budget_options.budget,
+                ask=lambda: None if yes else ae.output.confirm("Start all the same?"),
+                notify=ae.output.notice,
             )
-            await launcher.start(name)
     else:
-        settings = ranking.over(settings_in(program_dir))
-        settings = replace(settings, budget=overlaid(settings.budget, budget_options.budget))
-        await steps.start_scored(ae.client, name, program_dir, settings, score, ae.output.notice)
-    show_state(ae.output, await ae.client.get_experiment(name))
+        started = await aio.start_scored_run(
+            ae.client,
+            name,
+            program_dir,
+            score,
+            metric=ranking.metric,
+            minimize=ranking.minimize or (),
+            budget=budget,
+            notify=ae.output.notice,
+        )
+    show_state(ae.output, started)
 
 
 @experiment.command()
@@ -131,12 +133,13 @@ async def run(
 ) -> None:
     """Evaluate an experiment's candidates on this machine, beside any other workers."""
     ae.generator = generator if generator.given else None
-    summary = await find_summary(ae.client, experiment)
-    seed = await get_seed(ae.client, summary)
-    task = evaluator_options.task_of(summary.experiment, seed, task_dir)
-    with run_options.evaluator(task, evaluator_options) as evaluator:
-        await steps.check_fit(task, summary, seed, evaluator, ae.output.notice)
-        await run_options.attend(ae, summary.experiment.name, task, evaluator, own=goals)
+    name = await find_experiment(ae.client, experiment)
+    task = await evaluator_options.task_of(ae.client, name, task_dir)
+    with (
+        run_options.evaluator(task, evaluator_options) as evaluator,
+        run_options.attending(ae, task, own=goals) as attending,
+    ):
+        await aio.join_run(ae.client, name, task, evaluator, ae.output.notice, **attending)
 
 
 @experiment.command()
@@ -145,7 +148,7 @@ async def describe(
     ae: Invocation, experiment: ExperimentOrNewest = "", allow_stale: Stale = False
 ) -> None:
     """Show an experiment's settings, and how far it has come."""
-    summary = await find_summary(ae.client, experiment, allow_stale=allow_stale)
+    summary = await aio.describe_run(ae.client, experiment, allow_stale=allow_stale)
     found, stats = summary.experiment, summary.experiment.stats
     run, metrics = found.config.run_settings, summary.scoring.metrics
     why = spell_stop(found.stop) if found.HasField("stop") else found.failure_reason
@@ -198,7 +201,7 @@ async def list_all(
     allow_stale: Stale = False,
 ) -> None:
     """List experiments, newest first."""
-    found = await list_experiments(
+    found = await aio.list_runs(
         ae.client,
         owner=owner,
         labels=parse_labels(label),
@@ -238,14 +241,12 @@ async def stop(
     """Hand out no more work, and cancel running evaluations. Finished results are kept."""
     if everything == bool(experiments):
         raise typer.BadParameter("Name the experiments, or give --all.")
-    names: list[str] = [await find_experiment(ae.client, not_empty(e)) for e in experiments or ()]
+    names = [not_empty(each) for each in experiments or ()]
     if everything:
-        idle = {*ENDED, ExperimentState.CREATED}
-        found = await list_experiments(ae.client, allow_stale=True)
-        names = [each.name for each in found if not (each.state in idle or each.HasField("stop"))]
+        names = [each.name for each in await aio.live_runs(ae.client)]
         if names and not yes:
             ae.output.confirm(f"Stop {', '.join(map(nickname, names))}?")
-    stopped = [await ae.client.stop_experiment(each) for each in names]
+    stopped = await aio.stop_runs(ae.client, *names)
     ae.output.result(
         [as_json(each) for each in stopped],
         *map(describe_state, stopped) if stopped else ["No experiment is running."],
@@ -263,9 +264,10 @@ async def resume(
 ) -> None:
     """Resume one that is paused, stopped or completed, or that its local model has failed."""
     ae.generator = generator if generator.given else None
-    name = await find_experiment(ae.client, experiment)
-    await steps.change_budget(ae.client, name, budget_options.budget, clear=clear_limits)
-    show_state(ae.output, await ae.client.wait(await ae.client.resume_experiment(name)))
+    budget = budget_options.budget
+    show_state(
+        ae.output, await aio.resume_run(ae.client, experiment, budget, clear_limits=clear_limits)
+    )
 
 
 @experiment.command()
@@ -277,13 +279,13 @@ async def budget(
     clear_limits: ClearLimits = False,
 ) -> None:
     """Change an experiment's limits or prices, and show them with what it has spent."""
-    name = await find_experiment(ae.client, experiment)
-    await steps.change_budget(ae.client, name, budget_options.budget, clear=clear_limits)
-    summary = await ae.client.get_summary(name, allow_stale=True)
+    summary = await aio.change_budget(
+        ae.client, experiment, budget_options.budget, clear_limits=clear_limits
+    )
     prices = (f"{field.name} {price:g}" for field, price in summary.budget.prices.ListFields())
     ae.output.result(
         {"budget": as_json(summary.budget), "spending": as_json(summary.spending)},
-        f"{nickname(name)} {spell_limits(summary.budget)}.",
+        f"{nickname(summary.experiment.name)} {spell_limits(summary.budget)}.",
         f"Prices: {', '.join(prices) or 'none'}.",
         f"Spent: {describe_spending(summary.spending)}.",
     )
@@ -298,10 +300,9 @@ async def label(
     remove: Annotated[list[str] | None, typer.Option(help="Remove one.", metavar="KEY")] = None,
 ) -> None:
     """Change an experiment's labels, by which lists filter and workers find it."""
-    name = await find_experiment(ae.client, experiment)
-    found = await ae.client.set_labels(name, parse_labels(labels), remove or ())
+    found = await aio.label_run(ae.client, experiment, parse_labels(labels), remove or ())
     said = spell_labels(found.labels) or "no labels"
-    ae.output.result(as_json(found), f"{nickname(name)} has {said}.")
+    ae.output.result(as_json(found), f"{nickname(found.name)} has {said}.")
 
 
 @experiment.command()
@@ -312,12 +313,5 @@ async def delete(ae: Invocation, experiment: Experiment, yes: Yes = False) -> No
     if not yes:
         ae.output.notice("Its programs go too. `ae results export` saves them.")
         ae.output.confirm(f"Delete {nickname(name)}?")
-    try:
-        await ae.client.delete_experiment(name)
-    except FailedPreconditionError as error:
-        error.remedy = error.remedy or (
-            "Only an experiment that has ended can be deleted. On the local engine, `ae experiment "
-            "stop` ends one. On Google it ends when its `maxPrograms` or its time is used up."
-        )
-        raise
+    await aio.delete_run(ae.client, name)
     ae.output.result({"deleted": name}, f"Deleted {nickname(name)}.")

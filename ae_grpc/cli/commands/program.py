@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
+from ae_grpc import aio
 from ae_grpc import v1alpha as pb
-from ae_grpc.api.fields import ProgramState, texts_of
-from ae_grpc.api.ordering import parse_order
+from ae_grpc.api.fields import ProgramState
 from ae_grpc.api.rules import MAX_CONCURRENCY
 from ae_grpc.api.scores import (
     failure_of,
@@ -29,18 +29,14 @@ from ae_grpc.cli.arguments import (
 from ae_grpc.cli.evaluator_options import EvaluatorOptions
 from ae_grpc.cli.invocation import Invocation, Status, command
 from ae_grpc.cli.output import coloured_diff, describe_evaluation, show_programs, text
-from ae_grpc.errors import Error, TaskError
-from ae_grpc.evaluation.evaluator import SEED_NAME, confirmed
-from ae_grpc.evaluation.trial import FOR_THE_SEED
+from ae_grpc.errors import TaskError
+from ae_grpc.evaluation.evaluator import SEED_NAME
 from ae_grpc.names import ExperimentName
 from ae_grpc.results.attempts import headline, transcript
-from ae_grpc.results.diff import unified_diff
 from ae_grpc.results.export import write_files
-from ae_grpc.results.lookup import as_json, find_program, find_summary, nickname, program_as_json
-from ae_grpc.results.ranking import get_seed, upstream_order
+from ae_grpc.results.lookup import as_json, find_summary, nickname, program_as_json
 from ae_grpc.task.folder import read_seed
 from ae_grpc.task.settings import read_text
-from ae_grpc.worker import by_hand
 
 program = typer.Typer(no_args_is_help=True)
 
@@ -58,16 +54,15 @@ async def list_all(
     allow_stale: Stale = False,
 ) -> None:
     """List programs, newest first unless an order is given."""
-    summary = await find_summary(ae.client, experiment, allow_stale=allow_stale)
-    programs = ae.client.list_programs(
-        summary.experiment.name,
+    found = await aio.list_programs(
+        ae.client,
+        experiment,
         state=state,
-        order_by=upstream_order(parse_order(order_by), summary.scoring),
-        omit_content=True,
-        allow_stale=allow_stale,
+        order_by=order_by,
         page_size=page_size,
+        allow_stale=allow_stale,
     )
-    show_programs(ae.output, [each async for each in programs], summary)
+    show_programs(ae.output, found.programs, found.summary)
 
 
 @program.command()
@@ -86,7 +81,7 @@ async def show(
     ] = None,
 ) -> None:
     """Show a program's scores. With --json, all of it."""
-    found = await ae.client.get_program(await find_program(ae.client, program, experiment))
+    found = await aio.get_program(ae.client, program, experiment)
     summary = await ae.client.get_summary(ExperimentName.within(found.name))
     if output_file and len(found.content.files) == 1:
         output_file.write_bytes(found.content.files[0].content.encode())
@@ -121,19 +116,9 @@ async def diff(
     seed: Annotated[bool, typer.Option("--seed", help="Compare with the seed instead.")] = False,
 ) -> None:
     """Show what a program changed in its first parent."""
-    client = ae.client
-    found = await client.get_program(await find_program(client, program, experiment))
-    if seed:
-        base = await get_seed(client, await client.get_summary(ExperimentName.within(found.name)))
-    elif found.parent_programs:
-        base = await client.get_program(found.parent_programs[0])
-    else:
-        raise Error(
-            f"{nickname(found.name)} has no parent.", remedy="See `ae program show --code`."
-        )
-    changes = unified_diff(texts_of(base.content), texts_of(found.content))
-    document = {"program": found.name, "base": base.name, "diff": changes}
-    ae.output.result(document, coloured_diff(changes.removesuffix("\n")))
+    found = await aio.diff_program(ae.client, program, experiment, seed=seed)
+    document = {"program": found.program, "base": found.base, "diff": found.text}
+    ae.output.result(document, coloured_diff(found.text.removesuffix("\n")))
 
 
 @program.command()
@@ -158,12 +143,9 @@ async def evaluate(
     if work_dir:
         tempfile.tempdir = str(work_dir)
     if program_name:
-        program = await ae.client.get_program(
-            await find_program(ae.client, program_name, experiment)
-        )
-        summary = await ae.client.get_summary(ExperimentName.within(program.name))
-        task = evaluator_options.task_of(
-            summary.experiment, await get_seed(ae.client, summary), program_dir
+        program = await aio.get_program(ae.client, program_name, experiment)
+        task = await evaluator_options.task_of(
+            ae.client, ExperimentName.within(program.name), program_dir
         )
     else:
         content = pb.AlphaEvolveProgramContent()
@@ -177,12 +159,7 @@ async def evaluate(
             name=SEED_NAME, content=content if program_file else task.seed
         )
     with evaluator_options.locally(task, workers=1) as evaluator:
-        if program.content == task.seed:
-            evaluator.settle_on(FOR_THE_SEED)
-        evaluation = await evaluator.evaluate(program)
-        if program.content != task.seed:
-            evaluation = await confirmed(evaluator, program, evaluation)
-    program.evaluation.CopyFrom(evaluation)
+        program.evaluation.CopyFrom(await aio.evaluate_program(evaluator, program))
     scores, failure = measured_scores(program, pb.Scoring()), failure_of(program.evaluation)
     document = {
         "success": not failure,
@@ -207,9 +184,8 @@ async def acquire(
     ] = None,
 ) -> None:
     """Take the candidates that are ready, for 30 minutes."""
-    summary = await find_summary(ae.client, experiment)
-    programs = await by_hand.acquire(ae.client, summary.experiment.name, count, program_dir)
-    show_programs(ae.output, programs, summary)
+    found = await aio.acquire_programs(ae.client, experiment, count, folder=program_dir)
+    show_programs(ae.output, found.programs, found.summary)
 
 
 @program.command()
@@ -232,14 +208,18 @@ async def submit(
         raise typer.BadParameter("Give --score or --failure, and --program or --program-dir.")
     summary = await find_summary(ae.client, experiment)
     parent = summary.experiment.name
-    evaluation = make_evaluation(_scores(score or [], main_metric(summary.scoring) or "score"))
+    scores = _scores(score or [], main_metric(summary.scoring) or "score")
     if program_dir and not program:
-        seed = await ae.client.create_program(parent, read_seed(program_dir), evaluation)
+        seed = await ae.client.create_program(
+            parent, read_seed(program_dir), make_evaluation(scores)
+        )
         return show_programs(ae.output, [seed], await ae.client.get_summary(parent))
-    name = await find_program(ae.client, program, parent)
-    result = pb.Result(program=name, lock_token=lock_token, evaluation=evaluation, failure=failure)
-    receipt = await by_hand.submit(ae.client, summary, result)
-    return ae.output.result(as_json(receipt), f"Recorded the result for {nickname(name)}.")
+    receipt = await aio.submit_result(
+        ae.client, parent, program, scores, failure=failure, lock_token=lock_token
+    )
+    return ae.output.result(
+        as_json(receipt), f"Recorded the result for {nickname(receipt.program)}."
+    )
 
 
 def _scores(given: list[str], main: str) -> dict[str, float]:

@@ -1,15 +1,12 @@
 """`ae results`."""
 
-import math
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-import ae_grpc
-from ae_grpc import v1alpha as pb
+from ae_grpc import aio
 from ae_grpc.api import comparison
-from ae_grpc.api.scores import main_metric
 from ae_grpc.cli.access import offer_approval
 from ae_grpc.cli.arguments import (
     ExperimentOrNewest,
@@ -24,27 +21,14 @@ from ae_grpc.cli.evaluator_options import EvaluatorOptions, TaskOption
 from ae_grpc.cli.invocation import Invocation, command
 from ae_grpc.cli.output import describe_evaluation, show_programs, table, text
 from ae_grpc.cli.spending import comparison_as_json, comparison_tables
-from ae_grpc.client.endpoint import Endpoint
-from ae_grpc.errors import Error
-from ae_grpc.evaluation.protected import keep_to
-from ae_grpc.results import ranking
-from ae_grpc.results.apply import holds, plan_change
 from ae_grpc.results.attempts import HEADINGS, generator_rows
-from ae_grpc.results.export import export_programs
 from ae_grpc.results.lookup import (
     ancestor_row,
     as_json,
-    find_experiment,
-    find_program,
-    find_run,
-    find_summary,
     nickname,
 )
-from ae_grpc.results.plot import draw
-from ae_grpc.results.ranking import best_programs, get_standing, require_metrics, why_failed
+from ae_grpc.results.ranking import why_failed
 from ae_grpc.results.verify import LEAST_ROUNDS, Effort
-from ae_grpc.run.finish import Finisher
-from ae_grpc.run.setup import setup_of, stored_limits, stored_task
 
 results = typer.Typer(no_args_is_help=True)
 
@@ -59,12 +43,10 @@ async def best(
     allow_stale: Stale = False,
 ) -> None:
     """Show the best programs. With --json they come with their source code."""
-    summary = await find_summary(ae.client, experiment, allow_stale=allow_stale)
-    name, ranked_by = summary.experiment.name, metric or main_metric(summary.scoring)
-    programs = await best_programs(ae.client, name, ranked_by, top, allow_stale=allow_stale)
-    if metric and not programs:
-        require_metrics(summary.scoring, [metric])
-    show_programs(ae.output, programs, summary)
+    found = await aio.best_programs(
+        ae.client, experiment, top=top, metric=metric, allow_stale=allow_stale
+    )
+    show_programs(ae.output, found.programs, found.summary)
 
 
 @results.command()
@@ -73,8 +55,8 @@ async def history(
     ae: Invocation, experiment: ExperimentOrNewest = "", allow_stale: Stale = False
 ) -> None:
     """Show every program, oldest first."""
-    summary, programs = await _find_history(ae, experiment, allow_stale=allow_stale)
-    show_programs(ae.output, programs, summary)
+    found = await aio.history(ae.client, experiment, allow_stale=allow_stale)
+    show_programs(ae.output, found.programs, found.summary)
 
 
 @results.command()
@@ -83,7 +65,7 @@ async def failed(
     ae: Invocation, experiment: ExperimentOrNewest = "", allow_stale: Stale = False
 ) -> None:
     """Show the programs that failed, and why."""
-    _, programs = await _find_history(ae, experiment, allow_stale=allow_stale)
+    programs = await aio.history(ae.client, experiment, allow_stale=allow_stale)
     failures = [each for each in programs if why_failed(each)]
     if ae.output.json:
         return ae.output.result([as_json(e) | {"failure": why_failed(e)} for e in failures])
@@ -104,11 +86,10 @@ async def pareto(
     allow_stale: Stale = False,
 ) -> None:
     """Show the programs that no other beats on every metric."""
-    summary, programs = await _find_history(ae, experiment, allow_stale=allow_stale)
-    metrics = metric or [each.name for each in summary.scoring.metrics]
-    if not (front := ranking.pareto_front(programs, metrics)):
-        require_metrics(summary.scoring, metrics)
-    show_programs(ae.output, front, summary)
+    found = await aio.pareto_front(
+        ae.client, experiment, metrics=metric or (), allow_stale=allow_stale
+    )
+    show_programs(ae.output, found.programs, found.summary)
 
 
 @results.command()
@@ -120,11 +101,7 @@ async def lineage(
     allow_stale: Stale = False,
 ) -> None:
     """Show the line of descent from the first seed, through any earlier runs, to the best."""
-    summary = await find_summary(ae.client, experiment, allow_stale=allow_stale)
-    last: str = summary.best.program.name
-    if program:
-        last = await find_program(ae.client, program, summary.experiment.name)
-    line = await ranking.descent(ae.client, last, allow_stale=allow_stale)
+    line = await aio.lineage(ae.client, experiment, program=program, allow_stale=allow_stale)
     rows = map(ancestor_row, line)
     ae.output.result([*map(as_json, line)], table(("Run", "Program", "Scores"), rows))
 
@@ -133,7 +110,7 @@ async def lineage(
 @command
 async def models(ae: Invocation, experiment: ExperimentOrNewest = "") -> None:
     """Show what each model of a local run, and the tuner, has gained and cost."""
-    records = await ae.client.summarize_attempts(await find_experiment(ae.client, experiment))
+    records = await aio.model_records(ae.client, experiment)
     shown = table(HEADINGS, generator_rows(records)) if records else "It has asked no local model."
     ae.output.result([*map(as_json, records)], shown)
 
@@ -148,7 +125,7 @@ async def compare(ae: Invocation, experiments: Experiments, allow_stale: Stale =
     for each in experiments or ():
         async with reaching(ae, not_empty(each)) as (client, name):
             summaries.append(await client.get_summary(name, allow_stale=allow_stale))
-    found = comparison.compare(summaries)
+    found = await aio.compare_runs(ae.client, summaries)
     ae.output.result(comparison_as_json(found), *comparison_tables(found))
 
 
@@ -161,8 +138,7 @@ async def export(
     allow_stale: Stale = False,
 ) -> None:
     """Save every program. A CSV has the scores and insights, and no source code."""
-    summary = await find_summary(ae.client, experiment, allow_stale=allow_stale)
-    count = await export_programs(ae.client, summary, output, allow_stale=allow_stale)
+    count = await aio.export_results(ae.client, experiment, output, allow_stale=allow_stale)
     document = {"output": str(output), "programs": count}
     ae.output.result(document, f"Wrote {count} programs to {output}.")
 
@@ -179,8 +155,7 @@ async def plot(
     allow_stale: Stale = False,
 ) -> None:
     """Draw the score over time."""
-    summary, programs = await _find_history(ae, experiment, allow_stale=allow_stale)
-    draw(programs, summary.scoring, title or summary.experiment.config.title, output)
+    await aio.plot_results(ae.client, experiment, output, title=title, allow_stale=allow_stale)
     ae.output.result({"output": str(output)}, f"Wrote {output}.")
 
 
@@ -196,20 +171,10 @@ async def report(
     allow_stale: Stale = False,
 ) -> None:
     """Write the dashboard as one file that works offline."""
-    from ae_grpc.dashboard.views import write_report  # Only this command needs it.
-
-    summary = await find_summary(ae.client, experiment, allow_stale=allow_stale)
-    await write_report(ae.client, summary, output, markdown, allow_stale=allow_stale)
-    ae.output.result({"output": str(output)}, f"Wrote {output}.")
-
-
-async def _find_history(
-    ae: Invocation, experiment: str, *, allow_stale: bool
-) -> tuple[pb.ExperimentSummary, list[pb.AlphaEvolveProgram]]:
-    summary = await find_summary(ae.client, experiment, allow_stale=allow_stale)
-    return summary, await ranking.history(
-        ae.client, summary.experiment.name, allow_stale=allow_stale
+    await aio.write_report(
+        ae.client, experiment, output, markdown=markdown, allow_stale=allow_stale
     )
+    ae.output.result({"output": str(output)}, f"Wrote {output}.")
 
 
 @results.command()
@@ -225,34 +190,19 @@ async def verify(
     ] = Effort.rounds,
 ) -> None:
     """Run the leaders again as the run did, in turn with the seed, and say if the gain is real."""
-    folder = evaluator_options.folder(task_dir)
-    standing = await get_standing(ae.client, name := await find_run(ae.client, experiment, folder))
-    limits = evaluator_options.limits_over(stored_limits(standing.summary.evaluation_setup))
-    task = stored_task(
-        standing,
-        folder,
-        limits,
-        shared=isinstance(ae.target.proxy, Endpoint),
+    found = await aio.verify_run(
+        ae.client,
+        evaluator_options.folder(task_dir),
+        experiment,
+        top=top,
+        rounds=rounds,
+        limits=evaluator_options.limits,
         evaluator=evaluator_options.evaluator,
         arguments=evaluator_options.extra_evaluator_args,
         holdout=evaluator_options.holdout,
+        on_task=offer_approval,
+        notify=ae.output.notice,
     )
-    offer_approval(task, limits)
-    used = setup_of(task, limits)
-    ae.output.notice(f"Verifying {nickname(name)} with {used.evaluator} {used.arguments}".strip())
-    effort = Effort(top, rounds, seconds=math.inf, even_if_steady=True)
-    finisher = Finisher(ae.client, standing, effort, ae.output.notice)
-    limits.require_system()
-    with ae_grpc.LocalEvaluator(task, limits, workers=1) as evaluator:
-        if not evaluator_options.evaluator:
-            keep_to(evaluator, standing.summary)
-        found = await finisher.finish(task, evaluator)
-    if doubt := found.comparison.doubt:
-        raise Error(
-            f"Nothing is verified: {doubt}.",
-            remedy="A run does not store --allow-read, --allow-write, --allow-network, "
-            "--allow-gpu, --pass-env or --no-sandbox. Give any that it had again.",
-        )
     ae.output.result(
         conclusion_as_json(found),
         *([leaders_table(found)] if found.comparison.leaders else []),
@@ -275,19 +225,10 @@ async def apply(
     ] = False,
 ) -> None:
     """Write the best program into your source, unless that has changed since the seed."""
-    name = await find_run(ae.client, experiment, task_dir)
-    standing = await get_standing(ae.client, name)
-    chosen = standing.best
-    if program:
-        chosen = await ae.client.get_program(await find_program(ae.client, program, name))
-        if standing.score_of(chosen) is None and chosen.name != standing.seed.name:
-            raise Error(f"{nickname(chosen.name)} has no score. {why_failed(chosen)}".strip())
-    elif chosen is standing.seed and not standing.summary.HasField("continuation"):
-        raise Error(f"No candidate of {nickname(name)} has beaten the seed, so none is applied.")
-    base = standing.seed.content
-    if standing.summary.HasField("continuation") and not holds(task_dir, base):
-        base = (await ae.client.get_origin(name)).base.program.content
-    change = plan_change(task_dir, base, chosen.content, add_files=add_files)
+    found = await aio.apply_result(
+        ae.client, task_dir, experiment, program=program, add_files=add_files, write=not patch
+    )
+    standing, chosen, change = found.standing, found.program, found.change
     if change.left_out:
         listed = "".join(f"\n  {path}" for path in change.left_out)
         ae.output.notice(
@@ -301,7 +242,7 @@ async def apply(
     if patch:
         text = change.patch()
         return ae.output.verbatim(document | {"patch": text}, text)
-    change.write()
+    name = standing.summary.experiment.name
     what = f"{nickname(chosen.name)} of {nickname(name)} ({standing.metric} {score})"
     said = f"Wrote {what} to {', '.join(change.paths)}" if change.paths else f"{what} is there"
     but = f", without {', '.join(change.left_out)}" if change.left_out else ""

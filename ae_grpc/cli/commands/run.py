@@ -4,8 +4,10 @@ from typing import Annotated
 
 import typer
 
+from ae_grpc import aio
 from ae_grpc.api import rules
 from ae_grpc.api.generation import Generation
+from ae_grpc.api.labels import parse_labels
 from ae_grpc.cli.arguments import Yes, not_empty
 from ae_grpc.cli.budget_options import BudgetOptions, ClearLimits
 from ae_grpc.cli.elsewhere import reaching
@@ -15,8 +17,6 @@ from ae_grpc.cli.invocation import GeneratorOptions, Invocation, command
 from ae_grpc.cli.run_options import RunOptions
 from ae_grpc.client.target import Target
 from ae_grpc.demo import CIRCLES
-from ae_grpc.results.lookup import nickname
-from ae_grpc.run.launch import Launcher, Unfinished
 from ae_grpc.task.folder import Task
 from ae_grpc.task.settings import add_default_models
 
@@ -49,6 +49,10 @@ async def run(
         str | None,
         typer.Option("--from", help="Go on from this experiment's best programs.", metavar="NAME"),
     ] = None,
+    label: Annotated[
+        list[str] | None,
+        typer.Option(help="A label for a new run. Can be repeated.", metavar="KEY=VALUE"),
+    ] = None,
     clear_limits: ClearLimits = False,
     no_tuning: Annotated[
         bool, typer.Option("--no-tuning", help="Leave a local model's constants as they are.")
@@ -59,6 +63,7 @@ async def run(
     """Evolve a task's seed, and show the best program. Run it again to rejoin."""
     if new and join:
         raise typer.BadParameter("--new and --join contradict each other.")
+    labels = parse_labels(label)
     ae.local, ae.generator = ae.local or local, generator
     task = evaluator_options.load(
         task_dir,
@@ -70,9 +75,6 @@ async def run(
     add_default_models(task.config, ae.target.profile.models)
     if no_tuning:
         task.config.evolution_settings.no_tuning = True
-    unfinished = (
-        Unfinished.LEAVE if new else Unfinished.JOIN if join else Unfinished.JOIN_IF_UNCHANGED
-    )
     task, origin = ranking.applied_to(task), None
     if earlier is not None:
         async with reaching(ae, not_empty(earlier)) as (client, name):
@@ -88,13 +90,17 @@ async def run(
         if not (yes or ae.project):
             ae.output.confirm("Launch?")
 
-    with run_options.evaluator(task, evaluator_options) as evaluator:
-        launcher = Launcher(
+    again = "run the same command again" + " without --new" * new
+    with (
+        run_options.evaluator(task, evaluator_options) as evaluator,
+        run_options.attending(ae, task, lambda _: again) as attending,
+    ):
+        await aio.evolve(
             ae.client,
             task,
             evaluator,
             ae.output.notice,
-            confirm,
+            confirm=confirm,
             ask=lambda: None if yes else ae.output.confirm("Launch all the same?"),
             generator=model.source,
             outputs=[run_options.dashboard] if run_options.dashboard else [],
@@ -102,10 +108,11 @@ async def run(
             origin=origin,
             budget=budget_options.budget,
             clear_limits=clear_limits,
+            labels=labels,
+            new=new,
+            join=join,
+            **attending,
         )
-        experiment = await launcher.join_or_launch(unfinished)
-        again = "run the same command again" + " without --new" * new
-        await run_options.attend(ae, experiment, task, evaluator, again)
 
 
 @command
@@ -119,8 +126,10 @@ async def demo(ae: Invocation) -> None:
     task = Task.load(CIRCLES, max_programs=500, concurrency=4)
     # Its candidates are our own code with other numbers, so it runs where there is no sandbox.
     run_options = RunOptions()
-    with run_options.evaluator(task, EvaluatorOptions(timeout=5, no_sandbox=True)) as evaluator:
-        launcher = Launcher(ae.client, task, evaluator, ae.output.notice)
-        experiment = await launcher.join_or_launch(Unfinished.LEAVE)
-        again = f"run `ae --local experiment run {nickname(experiment)} --task-dir {CIRCLES}`"
-        await run_options.attend(ae, experiment, task, evaluator, again)
+    with (
+        run_options.evaluator(task, EvaluatorOptions(timeout=5, no_sandbox=True)) as evaluator,
+        run_options.attending(
+            ae, task, lambda name: f"run `ae --local experiment run {name} --task-dir {CIRCLES}`"
+        ) as attending,
+    ):
+        await aio.evolve(ae.client, task, evaluator, ae.output.notice, new=True, **attending)

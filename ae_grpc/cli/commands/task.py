@@ -8,13 +8,14 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
+from ae_grpc import aio
 from ae_grpc.cli.evaluator_options import EvaluatorOptions, RankingOptions, TaskArgument
 from ae_grpc.cli.invocation import Invocation, Status, command
 from ae_grpc.cli.output import text
 from ae_grpc.demo import write_starter
-from ae_grpc.run.check import Level, findings_for
-from ae_grpc.task.access import Approval
-from ae_grpc.task.settings import settings_in, task_folder
+from ae_grpc.evaluation.approval import approve_access, revoke_access
+from ae_grpc.run.check import Finding, Level
+from ae_grpc.task.settings import task_folder
 
 _STYLES = {Level.OK: "green", Level.WARNING: "yellow", Level.ERROR: "bold red"}
 
@@ -41,10 +42,12 @@ async def check(
     ranking: RankingOptions,
 ) -> None:
     """Try a task out, without a proxy and at no cost."""
-    task, findings = ranking.applied_to(evaluator_options.load(task_dir)), []
-    async for each in findings_for(task, evaluator_options.limits):
-        findings.append(each)
+
+    def show(each: Finding) -> None:
         ae.output.say(Text.assemble((f"{each.level:8}", _STYLES[each.level]), text(each.message)))
+
+    task = ranking.applied_to(evaluator_options.load(task_dir))
+    findings = await aio.check_task(task, evaluator_options.limits, on_finding=show)
     passed = all(each.level is not Level.ERROR for each in findings)
     ae.output.result({"ok": passed, "findings": [*map(dataclasses.asdict, findings)]})
     if not passed:
@@ -59,11 +62,10 @@ def approve(
 ) -> None:
     """Approve the access that a task's experiment.toml asks for, until that changes."""
     folder = task_folder(task_dir)
-    approval = Approval(folder, settings_in(folder).access)
-    if options := [] if revoke else approval.request.options():
-        approval.give()
+    if revoke:
+        revoke_access(folder)
+    if options := [] if revoke else approve_access(folder):
         said = [f"Approved for {folder}:", *(f"  {each}" for each in options)]
     else:
-        approval.revoke()
         said = [f"Nothing is approved for {folder}{'' if revoke else ', which asks for nothing'}."]
     ae.output.result({"folder": str(folder), "approved": options}, *said)

@@ -44,7 +44,7 @@ class Pool:
         self._served: cachetools.LRUCache[int, int] = cachetools.LRUCache(10_000)
 
     async def lease(
-        self, labels: Labels, terms: Terms, patience: float, address: str
+        self, labels: Labels, excluded: frozenset[str], terms: Terms, patience: float, address: str
     ) -> pb.LeaseProgramsResponse:
         check_labels(labels)
         attended: dict[int, Record] = {}
@@ -52,7 +52,7 @@ class Pool:
 
             def attend() -> list[Experiment]:
                 """Returns the experiments to serve, each of which then knows of this worker."""
-                found = self._matching(labels)
+                found = [each for each in self._matching(labels) if each.name not in excluded]
                 for each in (each for each in found if each.id not in attended):
                     worker = Caller(each.id, terms.worker, address)
                     attended[each.id] = stack.enter_context(self._roster.attending(worker))
@@ -62,7 +62,7 @@ class Pool:
             attend()
             # Only the head of a line watches for news. One who is set aside would hold others up.
             aside = any(each.aside_for > 0 for each in attended.values())
-            line = object() if aside else (own_token().id, frozenset(labels.items()))
+            line = object() if aside else (own_token().id, frozenset(labels.items()), excluded)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(patience):
                     while True:

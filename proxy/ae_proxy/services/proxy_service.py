@@ -56,7 +56,10 @@ class ProxyService(ProxyServiceServicer):
             raise InvalidArgumentError("Give either an experiment as `parent`, or `labels`.")
         with self._proxy.waiting():
             if request.labels:
-                return await self._proxy.pool.lease(request.labels, terms, wait, context.peer())
+                excluded = frozenset(request.excluded_experiments)
+                return await self._proxy.pool.lease(
+                    request.labels, excluded, terms, wait, context.peer()
+                )
             return await self._proxy.admission.lease(
                 request.parent,
                 terms,

@@ -3,6 +3,7 @@
 import fnmatch
 import hashlib
 import os
+import re
 import stat
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -42,6 +43,11 @@ _PARTS = (
     _BUDGET,
 )
 _OF_SCORING = {"evaluator", "ranking", "set of files", "limit"}
+
+
+def is_fingerprint(stored: str) -> bool:
+    """A launch from another client may have any text as its `task_version`."""
+    return bool(re.fullmatch(r"[0-9a-f]{16}( [0-9a-f]{16})+", stored))
 
 
 def digests_in(stored: str) -> dict[str, str]:
