@@ -6,12 +6,14 @@ GENERATOR := build/generator
 OLDEST := build/oldest
 GRPCURL := build/bin/grpcurl
 IMAGE := build/image
+NODE_MODULES := clients/node/node_modules/.package-lock.json
+GENERATORS := $(GENERATOR)/installed build/bin/protoc-gen-go $(NODE_MODULES)
 
 OLDEST_TESTS := tests/contract tests/proxy/store tests/proxy/leases tests/proxy/outbox tests/proxy/telemetry \
 	tests/proxy/services/test_access.py tests/cli/test_results.py tests/test_docs.py
 
 .DEFAULT_GOAL := help
-.PHONY: help demo test test-bubblewrap test-oldest test-polyglot test-ray test-browser test-deploy soak bench lint format protos check-protos baseline imports examples clean
+.PHONY: help demo test test-bubblewrap test-oldest test-polyglot test-ray test-browser test-deploy soak bench lint format protos check-protos baseline imports clients examples clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -30,7 +32,7 @@ test-oldest: install-dev ## Test the client and the proxy on the lowest versions
 	"$(VENV)/bin/uv" pip install --quiet --python $(OLDEST) --resolution lowest-direct --editable ".[test,plot]"
 	LD_PRELOAD="$(OLD_SQLITE)" $(OLDEST)/bin/python -m pytest -n auto $(OLDEST_TESTS)
 
-test-polyglot: examples $(GRPCURL) ## Test the Go, Node and Java workers and grpcurl
+test-polyglot: install-dev examples $(GRPCURL) ## Test the Go and Node clients, the example workers and grpcurl
 	PATH="$(CURDIR)/build/bin:$$PATH" $(PYTHON) -m pytest -o addopts= tests/polyglot
 
 test-ray: install-dev ## Test on a two-node Ray cluster, which needs Linux's namespaces
@@ -61,10 +63,10 @@ format: install-dev ## Format the code
 	$(PYTHON) -m ruff check --fix-only
 	$(PYTHON) -m ruff format
 
-protos: install-base $(GENERATOR)/installed ## Generate the stubs in ae_grpc/v1alpha
+protos: install-base $(GENERATORS) ## Generate the Python, Go and Node stubs
 	$(GENERATOR)/bin/python scripts/generate_stubs.py
 
-check-protos: imports $(GENERATOR)/installed ## Lint the protos; fail on stale stubs or a break
+check-protos: imports $(GENERATORS) ## Lint the protos; fail on stale stubs or a break
 	$(GENERATOR)/bin/python scripts/generate_stubs.py --check
 	$(BUF) lint protos
 	$(BUF) breaking protos --against buf.baseline.binpb
@@ -72,8 +74,12 @@ check-protos: imports $(GENERATOR)/installed ## Lint the protos; fail on stale s
 baseline: imports ## Make today's protos the ones that later changes must not break
 	$(BUF) build protos --exclude-source-info --output buf.baseline.binpb
 
-examples: imports ## Build the example workers, which needs Go, Node and Maven
-	$(MAKE) -C examples BUF=$(BUF)
+clients: $(NODE_MODULES) ## Check the Go and Node clients, and pack the npm package into build/
+	cd clients/go && test -z "$$(gofmt -l .)" && go mod tidy -diff && go vet ./... && go test -timeout 1m ./...
+	mkdir -p build && cd clients/node && npm pack --loglevel warn --pack-destination ../../build && npm test --silent
+
+examples: clients ## Build the example workers, which needs Go, Node and Maven
+	$(MAKE) -C examples
 
 # Google's protos that ours import, for buf.
 imports: install-dev
@@ -83,6 +89,15 @@ $(GENERATOR)/installed: scripts/generator.txt
 	python3 -m venv --clear $(GENERATOR)
 	$(GENERATOR)/bin/python -m pip install --quiet --requirement $<
 	@touch $@
+
+build/bin/protoc-gen-go: Makefile
+	GOBIN="$(CURDIR)/build/bin" go install google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
+	GOBIN="$(CURDIR)/build/bin" go install google.golang.org/protobuf/cmd/protoc-gen-go@v1.36.12
+	@touch $@
+
+# It holds the generator of the Node stubs too.
+$(NODE_MODULES): clients/node/package-lock.json
+	cd clients/node && npm ci --loglevel error --no-audit --no-fund
 
 $(GRPCURL):
 	GOBIN="$(CURDIR)/build/bin" go install github.com/fullstorydev/grpcurl/cmd/grpcurl@v1.9.3
