@@ -25,6 +25,8 @@ COMMANDS = {
     "python": [sys.executable, "worker.py"],
 }
 each_language = pytest.mark.parametrize("language", COMMANDS)
+# It has a loop of its own. test_conformance.py covers the helpers that the others use.
+java_only = pytest.mark.parametrize("language", ["java"])
 
 
 class Team:
@@ -123,7 +125,7 @@ def test_a_worker_that_misspells_the_metric_is_told_so_and_uses_no_budget(team, 
     assert (len(google.lock_tokens), google.accepted) == (1, [])
 
 
-@each_language
+@java_only
 def test_a_worker_renews_its_lease(team, language):
     team = team(candidates=100, lease_seconds=1)
     team.start(language)
@@ -136,7 +138,7 @@ def test_a_worker_renews_its_lease(team, language):
     assert eventually(renewed, timeout=40)
 
 
-@each_language
+@java_only
 def test_a_worker_keeps_its_result_through_a_restart_of_the_proxy(team, google, language):
     team = team(candidates=3)
     worker = team.start(language)
@@ -159,12 +161,12 @@ def test_a_worker_that_is_told_to_stop_leaves_no_lease(team, google, language):
     assert not team.holders()
 
 
-@each_language
+@java_only
 def test_a_worker_with_the_wrong_token_fails(team, language):
     assert team(candidates=1).start(language, token="wrong").wait(30) == 1
 
 
-@each_language
+@java_only
 def test_a_stop_ends_a_worker_and_leaves_no_lease(team, language):
     team = team(candidates=100, lease_seconds=1)
     worker = team.start(language)
