@@ -33,7 +33,7 @@ test-oldest: install-dev ## Test the client and the proxy on the lowest versions
 	LD_PRELOAD="$(OLD_SQLITE)" $(OLDEST)/bin/python -m pytest -n auto $(OLDEST_TESTS)
 
 test-polyglot: install-dev examples $(GRPCURL) ## Test the Go and Node clients, the example workers and grpcurl
-	PATH="$(CURDIR)/build/bin:$$PATH" $(PYTHON) -m pytest -o addopts= tests/polyglot
+	PATH="$(CURDIR)/build/bin:$$PATH" $(PYTHON) -m pytest -o addopts= -n auto tests/polyglot
 
 test-ray: install-dev ## Test on a two-node Ray cluster, which needs Linux's namespaces
 	$(PYTHON) -m pytest -o addopts= tests/ray

@@ -9,8 +9,6 @@ import (
 	"sync"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	pb "github.com/ae-grpc/ae-grpc/clients/go/aegrpcpb"
@@ -64,11 +62,11 @@ func (r *run) keepLease(ctx context.Context, log *slog.Logger, program *pb.Alpha
 		renewal, err := retry(ctx, log, r.proxy.RenewLease, request)
 		switch {
 		case ctx.Err() != nil:
+		case renewal.GetCancel() || gone(err):
+			log.Info("The experiment is stopped or out of reach, so the evaluation is cancelled")
+			cancel()
 		case refused(err):
 			r.stop(fatalError{explain("renewing a lease", err)})
-		case renewal.GetCancel() || status.Code(err) == codes.NotFound:
-			log.Info("The experiment is stopped or deleted, so the evaluation is cancelled")
-			cancel()
 		case Reason(err) == pb.ErrorReason_ERROR_REASON_LEASE_LOST:
 			log.Warn("The lease is lost, but a result is still welcome")
 			return
@@ -88,11 +86,11 @@ func (r *run) record(log *slog.Logger, program *pb.AlphaEvolveProgram, result *p
 	response, err := retry(r.parting, log, r.proxy.RecordEvaluations,
 		&pb.RecordEvaluationsRequest{Parent: experiment, Results: []*pb.Result{result}})
 	switch {
+	case gone(err):
+		log.Warn("The experiment is out of reach, so the result is dropped", "error", err)
+		return nil
 	case refused(err):
 		return fatalError{explain("recording", err)}
-	case status.Code(err) == codes.NotFound:
-		log.Warn("The experiment is deleted, so the result is dropped")
-		return nil
 	case err != nil:
 		return explain("recording", err)
 	}

@@ -47,6 +47,12 @@ func refused(err error) bool {
 	return (code == codes.Unauthenticated || code == codes.PermissionDenied) && !needsLogin(err)
 }
 
+// gone reports whether a candidate's experiment was deleted, or has lost a label that the token is
+// bound to. That is no reason for a worker to leave its other experiments.
+func gone(err error) bool {
+	return status.Code(err) == codes.NotFound || Reason(err) == pb.ErrorReason_ERROR_REASON_OUT_OF_SCOPE
+}
+
 // transient reports whether the same call may succeed later, and the least time to wait for that.
 func transient(err error) (wait time.Duration, ok bool) {
 	switch status.Code(err) {

@@ -31,14 +31,15 @@ func DialSidecar(endpoint Endpoint, options ...grpc.DialOption) (*Sidecar, error
 	return &Sidecar{conn}, nil
 }
 
-// Evaluate is an [Evaluator]. A worker waits for a sidecar that is down, and ends if it is refused.
+// Evaluate is an [Evaluator]. A worker waits for a sidecar that is down, and ends if the
+// sidecar refuses it or cannot use its task.
 func (s *Sidecar) Evaluate(ctx context.Context, program *pb.AlphaEvolveProgram) (*pb.Result, error) {
 	response, err := pb.NewEvaluatorServiceClient(s.conn).EvaluateProgram(ctx, &pb.EvaluateProgramRequest{Program: program})
 	if err == nil {
 		return response.Result, nil
 	}
 	err = explain("calling the sidecar at "+s.conn.Target(), err)
-	if refused(err) || status.Code(err) == codes.Unimplemented {
+	if code := status.Code(err); refused(err) || code == codes.Unimplemented || code == codes.FailedPrecondition {
 		return nil, fatalError{err}
 	}
 	return nil, err

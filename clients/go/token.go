@@ -34,7 +34,7 @@ func readToken(file string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("the token file cannot be read: %w", err)
 	}
-	value := strings.TrimSpace(string(content))
+	value := strings.TrimSpace(strings.TrimPrefix(string(content), "\uFEFF"))
 	if value == "" {
 		return "", fmt.Errorf("the token file %s is empty", file)
 	}

@@ -11,6 +11,7 @@ from google.rpc import error_details_pb2
 from ae_grpc import errors, make_evaluation, scores_of
 from ae_grpc import v1alpha as pb
 from ae_grpc.api.fields import ExperimentState
+from ae_grpc.names import ExperimentName
 from ae_proxy.server.listening import Transport
 from tests.support import proxies, samples
 from tests.support.certificates import write_certificate
@@ -280,6 +281,55 @@ def test_a_sidecar_that_refuses_it_ends_it(service, sidecar, client, google):
     service.ends_with(1)
     assert "sidecar" in service.said
     assert (list(client.list_leases()), google.accepted) == ([], [])
+
+
+def launch_labelled(client, team):
+    config = samples.config(3, 1)
+    launched = client.launch_experiment(
+        config, samples.SEED, samples.score(-5), labels={"team": team}
+    )
+    return launched.experiment
+
+
+def give_token(service, client, **limits):
+    token = pb.Token(id="pool", role=pb.Role.ROLE_WORKER, **limits)
+    service.env["AE_PROXY_TOKEN"] = client.create_token(token).secret
+
+
+def wait_until_completed(client, name):
+    eventually(lambda: client.get_experiment(name).state == ExperimentState.COMPLETED)
+
+
+@helpers_only
+def test_it_serves_every_experiment_with_its_labels_until_its_token_is_revoked(
+    service, sidecar, client
+):
+    give_token(service, client)
+    first, _ = launch_labelled(client, "a"), launch_labelled(client, "b")
+    service.start(labels={"team": "a"}, slots=2)
+    wait_until_completed(client, first)
+    wait_until_completed(client, later := launch_labelled(client, "a"))
+    assert [ExperimentName.within(each) for each in sidecar.begun] == [first] * 2 + [later] * 2
+    client.revoke_token("pool")
+    service.ends_with(1)
+    assert "AE_PROXY_TOKEN" in service.said
+
+
+@helpers_only
+@pytest.mark.parametrize("end", ["stopped", "deleted", "relabelled"])
+def test_the_end_of_one_experiment_costs_it_no_other(service, sidecar, client, relay, end):
+    give_token(service, client, labels={"team": "a"})
+    name = launch_labelled(client, "a")
+    program = begin(service, sidecar, "", labels={"team": "a"})
+    if end == "stopped":
+        client.stop_experiment(name)
+    elif end == "deleted":  # Really, others would first have to finish it.
+        relay.faults["RenewLease"].append(errors.NotFoundError("No such experiment."))
+    else:
+        client.set_labels(name, {"team": "b"})
+    assert eventually(lambda: sidecar.cancelled) == [program]
+    sidecar.let_go()
+    wait_until_completed(client, launch_labelled(client, "a"))
 
 
 @helpers_only

@@ -157,8 +157,12 @@ type ListAlphaEvolveExperimentsRequest struct {
 	// With `-` as the session's ID: name a session that cannot be read in `unreachable`, and list the
 	// others. Otherwise its error is the call's.
 	ReturnPartialSuccess bool `protobuf:"varint,100,opt,name=return_partial_success,json=returnPartialSuccess,proto3" json:"return_partial_success,omitempty"`
-	unknownFields        protoimpl.UnknownFields
-	sizeCache            protoimpl.SizeCache
+	// List only those of this owner.
+	Owner string `protobuf:"bytes,101,opt,name=owner,proto3" json:"owner,omitempty"`
+	// List only those that have all of these labels.
+	Labels        map[string]string `protobuf:"bytes,102,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListAlphaEvolveExperimentsRequest) Reset() {
@@ -217,6 +221,20 @@ func (x *ListAlphaEvolveExperimentsRequest) GetReturnPartialSuccess() bool {
 		return x.ReturnPartialSuccess
 	}
 	return false
+}
+
+func (x *ListAlphaEvolveExperimentsRequest) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
+func (x *ListAlphaEvolveExperimentsRequest) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
 }
 
 // The response of ListAlphaEvolveExperiments.
@@ -1092,14 +1110,19 @@ const file_ae_grpc_v1alpha_alpha_evolve_service_proto_rawDesc = "" +
 	"4discoveryengine.googleapis.com/AlphaEvolveExperimentR\x04name\x12$\n" +
 	"\vallow_stale\x18d \x01(\bB\x03\xe0A\x01R\n" +
 	"allowStale\x12\x19\n" +
-	"\x05paced\x18e \x01(\bB\x03\xe0A\x01R\x05paced\"\xec\x01\n" +
+	"\x05paced\x18e \x01(\bB\x03\xe0A\x01R\x05paced\"\x9f\x03\n" +
 	"!ListAlphaEvolveExperimentsRequest\x12F\n" +
 	"\x06parent\x18\x01 \x01(\tB.\xe0A\x02\xfaA(\n" +
 	"&discoveryengine.googleapis.com/SessionR\x06parent\x12 \n" +
 	"\tpage_size\x18\x02 \x01(\x05B\x03\xe0A\x01R\bpageSize\x12\"\n" +
 	"\n" +
 	"page_token\x18\x03 \x01(\tB\x03\xe0A\x01R\tpageToken\x129\n" +
-	"\x16return_partial_success\x18d \x01(\bB\x03\xe0A\x01R\x14returnPartialSuccess\"\xe2\x01\n" +
+	"\x16return_partial_success\x18d \x01(\bB\x03\xe0A\x01R\x14returnPartialSuccess\x12\x19\n" +
+	"\x05owner\x18e \x01(\tB\x03\xe0A\x01R\x05owner\x12[\n" +
+	"\x06labels\x18f \x03(\v2>.ae_grpc.v1alpha.ListAlphaEvolveExperimentsRequest.LabelsEntryB\x03\xe0A\x01R\x06labels\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xe2\x01\n" +
 	"\"ListAlphaEvolveExperimentsResponse\x12e\n" +
 	"\x18alpha_evolve_experiments\x18\x01 \x03(\v2&.ae_grpc.v1alpha.AlphaEvolveExperimentB\x03\xe0A\x03R\x16alphaEvolveExperiments\x12+\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tB\x03\xe0A\x03R\rnextPageToken\x12(\n" +
@@ -1195,7 +1218,7 @@ func file_ae_grpc_v1alpha_alpha_evolve_service_proto_rawDescGZIP() []byte {
 	return file_ae_grpc_v1alpha_alpha_evolve_service_proto_rawDescData
 }
 
-var file_ae_grpc_v1alpha_alpha_evolve_service_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_ae_grpc_v1alpha_alpha_evolve_service_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_ae_grpc_v1alpha_alpha_evolve_service_proto_goTypes = []any{
 	(*CreateAlphaEvolveExperimentRequest)(nil),            // 0: ae_grpc.v1alpha.CreateAlphaEvolveExperimentRequest
 	(*GetAlphaEvolveExperimentRequest)(nil),               // 1: ae_grpc.v1alpha.GetAlphaEvolveExperimentRequest
@@ -1215,53 +1238,55 @@ var file_ae_grpc_v1alpha_alpha_evolve_service_proto_goTypes = []any{
 	(*AlphaEvolveProgramEvaluationSubmission)(nil),        // 15: ae_grpc.v1alpha.AlphaEvolveProgramEvaluationSubmission
 	(*SubmitProgramsEvaluationsRequest)(nil),              // 16: ae_grpc.v1alpha.SubmitProgramsEvaluationsRequest
 	(*SubmitProgramsEvaluationsResponse)(nil),             // 17: ae_grpc.v1alpha.SubmitProgramsEvaluationsResponse
-	(*AlphaEvolveExperiment)(nil),                         // 18: ae_grpc.v1alpha.AlphaEvolveExperiment
-	(*AlphaEvolveProgram)(nil),                            // 19: ae_grpc.v1alpha.AlphaEvolveProgram
-	(*timestamppb.Timestamp)(nil),                         // 20: google.protobuf.Timestamp
-	(*AlphaEvolveProgramEvaluation)(nil),                  // 21: ae_grpc.v1alpha.AlphaEvolveProgramEvaluation
-	(*emptypb.Empty)(nil),                                 // 22: google.protobuf.Empty
-	(*longrunningpb.Operation)(nil),                       // 23: google.longrunning.Operation
+	nil,                                  // 18: ae_grpc.v1alpha.ListAlphaEvolveExperimentsRequest.LabelsEntry
+	(*AlphaEvolveExperiment)(nil),        // 19: ae_grpc.v1alpha.AlphaEvolveExperiment
+	(*AlphaEvolveProgram)(nil),           // 20: ae_grpc.v1alpha.AlphaEvolveProgram
+	(*timestamppb.Timestamp)(nil),        // 21: google.protobuf.Timestamp
+	(*AlphaEvolveProgramEvaluation)(nil), // 22: ae_grpc.v1alpha.AlphaEvolveProgramEvaluation
+	(*emptypb.Empty)(nil),                // 23: google.protobuf.Empty
+	(*longrunningpb.Operation)(nil),      // 24: google.longrunning.Operation
 }
 var file_ae_grpc_v1alpha_alpha_evolve_service_proto_depIdxs = []int32{
-	18, // 0: ae_grpc.v1alpha.CreateAlphaEvolveExperimentRequest.alpha_evolve_experiment:type_name -> ae_grpc.v1alpha.AlphaEvolveExperiment
-	18, // 1: ae_grpc.v1alpha.ListAlphaEvolveExperimentsResponse.alpha_evolve_experiments:type_name -> ae_grpc.v1alpha.AlphaEvolveExperiment
-	19, // 2: ae_grpc.v1alpha.StartExperimentRequest.initial_program:type_name -> ae_grpc.v1alpha.AlphaEvolveProgram
-	20, // 3: ae_grpc.v1alpha.StartExperimentMetadata.create_time:type_name -> google.protobuf.Timestamp
-	20, // 4: ae_grpc.v1alpha.StartExperimentMetadata.update_time:type_name -> google.protobuf.Timestamp
-	20, // 5: ae_grpc.v1alpha.ResumeExperimentMetadata.create_time:type_name -> google.protobuf.Timestamp
-	20, // 6: ae_grpc.v1alpha.ResumeExperimentMetadata.update_time:type_name -> google.protobuf.Timestamp
-	19, // 7: ae_grpc.v1alpha.CreateAlphaEvolveProgramRequest.alpha_evolve_program:type_name -> ae_grpc.v1alpha.AlphaEvolveProgram
-	19, // 8: ae_grpc.v1alpha.ListAlphaEvolveProgramsResponse.alpha_evolve_programs:type_name -> ae_grpc.v1alpha.AlphaEvolveProgram
-	19, // 9: ae_grpc.v1alpha.AcquireProgramsResponse.programs:type_name -> ae_grpc.v1alpha.AlphaEvolveProgram
-	21, // 10: ae_grpc.v1alpha.AlphaEvolveProgramEvaluationSubmission.evaluation:type_name -> ae_grpc.v1alpha.AlphaEvolveProgramEvaluation
-	15, // 11: ae_grpc.v1alpha.SubmitProgramsEvaluationsRequest.evaluation_submissions:type_name -> ae_grpc.v1alpha.AlphaEvolveProgramEvaluationSubmission
-	0,  // 12: ae_grpc.v1alpha.AlphaEvolveService.CreateAlphaEvolveExperiment:input_type -> ae_grpc.v1alpha.CreateAlphaEvolveExperimentRequest
-	1,  // 13: ae_grpc.v1alpha.AlphaEvolveService.GetAlphaEvolveExperiment:input_type -> ae_grpc.v1alpha.GetAlphaEvolveExperimentRequest
-	2,  // 14: ae_grpc.v1alpha.AlphaEvolveService.ListAlphaEvolveExperiments:input_type -> ae_grpc.v1alpha.ListAlphaEvolveExperimentsRequest
-	4,  // 15: ae_grpc.v1alpha.AlphaEvolveService.DeleteAlphaEvolveExperimentAndPrograms:input_type -> ae_grpc.v1alpha.DeleteAlphaEvolveExperimentAndProgramsRequest
-	5,  // 16: ae_grpc.v1alpha.AlphaEvolveService.StartExperiment:input_type -> ae_grpc.v1alpha.StartExperimentRequest
-	7,  // 17: ae_grpc.v1alpha.AlphaEvolveService.ResumeExperiment:input_type -> ae_grpc.v1alpha.ResumeExperimentRequest
-	9,  // 18: ae_grpc.v1alpha.AlphaEvolveService.CreateAlphaEvolveProgram:input_type -> ae_grpc.v1alpha.CreateAlphaEvolveProgramRequest
-	10, // 19: ae_grpc.v1alpha.AlphaEvolveService.GetAlphaEvolveProgram:input_type -> ae_grpc.v1alpha.GetAlphaEvolveProgramRequest
-	11, // 20: ae_grpc.v1alpha.AlphaEvolveService.ListAlphaEvolvePrograms:input_type -> ae_grpc.v1alpha.ListAlphaEvolveProgramsRequest
-	13, // 21: ae_grpc.v1alpha.AlphaEvolveService.AcquirePrograms:input_type -> ae_grpc.v1alpha.AcquireProgramsRequest
-	16, // 22: ae_grpc.v1alpha.AlphaEvolveService.SubmitProgramsEvaluations:input_type -> ae_grpc.v1alpha.SubmitProgramsEvaluationsRequest
-	18, // 23: ae_grpc.v1alpha.AlphaEvolveService.CreateAlphaEvolveExperiment:output_type -> ae_grpc.v1alpha.AlphaEvolveExperiment
-	18, // 24: ae_grpc.v1alpha.AlphaEvolveService.GetAlphaEvolveExperiment:output_type -> ae_grpc.v1alpha.AlphaEvolveExperiment
-	3,  // 25: ae_grpc.v1alpha.AlphaEvolveService.ListAlphaEvolveExperiments:output_type -> ae_grpc.v1alpha.ListAlphaEvolveExperimentsResponse
-	22, // 26: ae_grpc.v1alpha.AlphaEvolveService.DeleteAlphaEvolveExperimentAndPrograms:output_type -> google.protobuf.Empty
-	23, // 27: ae_grpc.v1alpha.AlphaEvolveService.StartExperiment:output_type -> google.longrunning.Operation
-	23, // 28: ae_grpc.v1alpha.AlphaEvolveService.ResumeExperiment:output_type -> google.longrunning.Operation
-	19, // 29: ae_grpc.v1alpha.AlphaEvolveService.CreateAlphaEvolveProgram:output_type -> ae_grpc.v1alpha.AlphaEvolveProgram
-	19, // 30: ae_grpc.v1alpha.AlphaEvolveService.GetAlphaEvolveProgram:output_type -> ae_grpc.v1alpha.AlphaEvolveProgram
-	12, // 31: ae_grpc.v1alpha.AlphaEvolveService.ListAlphaEvolvePrograms:output_type -> ae_grpc.v1alpha.ListAlphaEvolveProgramsResponse
-	14, // 32: ae_grpc.v1alpha.AlphaEvolveService.AcquirePrograms:output_type -> ae_grpc.v1alpha.AcquireProgramsResponse
-	17, // 33: ae_grpc.v1alpha.AlphaEvolveService.SubmitProgramsEvaluations:output_type -> ae_grpc.v1alpha.SubmitProgramsEvaluationsResponse
-	23, // [23:34] is the sub-list for method output_type
-	12, // [12:23] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	19, // 0: ae_grpc.v1alpha.CreateAlphaEvolveExperimentRequest.alpha_evolve_experiment:type_name -> ae_grpc.v1alpha.AlphaEvolveExperiment
+	18, // 1: ae_grpc.v1alpha.ListAlphaEvolveExperimentsRequest.labels:type_name -> ae_grpc.v1alpha.ListAlphaEvolveExperimentsRequest.LabelsEntry
+	19, // 2: ae_grpc.v1alpha.ListAlphaEvolveExperimentsResponse.alpha_evolve_experiments:type_name -> ae_grpc.v1alpha.AlphaEvolveExperiment
+	20, // 3: ae_grpc.v1alpha.StartExperimentRequest.initial_program:type_name -> ae_grpc.v1alpha.AlphaEvolveProgram
+	21, // 4: ae_grpc.v1alpha.StartExperimentMetadata.create_time:type_name -> google.protobuf.Timestamp
+	21, // 5: ae_grpc.v1alpha.StartExperimentMetadata.update_time:type_name -> google.protobuf.Timestamp
+	21, // 6: ae_grpc.v1alpha.ResumeExperimentMetadata.create_time:type_name -> google.protobuf.Timestamp
+	21, // 7: ae_grpc.v1alpha.ResumeExperimentMetadata.update_time:type_name -> google.protobuf.Timestamp
+	20, // 8: ae_grpc.v1alpha.CreateAlphaEvolveProgramRequest.alpha_evolve_program:type_name -> ae_grpc.v1alpha.AlphaEvolveProgram
+	20, // 9: ae_grpc.v1alpha.ListAlphaEvolveProgramsResponse.alpha_evolve_programs:type_name -> ae_grpc.v1alpha.AlphaEvolveProgram
+	20, // 10: ae_grpc.v1alpha.AcquireProgramsResponse.programs:type_name -> ae_grpc.v1alpha.AlphaEvolveProgram
+	22, // 11: ae_grpc.v1alpha.AlphaEvolveProgramEvaluationSubmission.evaluation:type_name -> ae_grpc.v1alpha.AlphaEvolveProgramEvaluation
+	15, // 12: ae_grpc.v1alpha.SubmitProgramsEvaluationsRequest.evaluation_submissions:type_name -> ae_grpc.v1alpha.AlphaEvolveProgramEvaluationSubmission
+	0,  // 13: ae_grpc.v1alpha.AlphaEvolveService.CreateAlphaEvolveExperiment:input_type -> ae_grpc.v1alpha.CreateAlphaEvolveExperimentRequest
+	1,  // 14: ae_grpc.v1alpha.AlphaEvolveService.GetAlphaEvolveExperiment:input_type -> ae_grpc.v1alpha.GetAlphaEvolveExperimentRequest
+	2,  // 15: ae_grpc.v1alpha.AlphaEvolveService.ListAlphaEvolveExperiments:input_type -> ae_grpc.v1alpha.ListAlphaEvolveExperimentsRequest
+	4,  // 16: ae_grpc.v1alpha.AlphaEvolveService.DeleteAlphaEvolveExperimentAndPrograms:input_type -> ae_grpc.v1alpha.DeleteAlphaEvolveExperimentAndProgramsRequest
+	5,  // 17: ae_grpc.v1alpha.AlphaEvolveService.StartExperiment:input_type -> ae_grpc.v1alpha.StartExperimentRequest
+	7,  // 18: ae_grpc.v1alpha.AlphaEvolveService.ResumeExperiment:input_type -> ae_grpc.v1alpha.ResumeExperimentRequest
+	9,  // 19: ae_grpc.v1alpha.AlphaEvolveService.CreateAlphaEvolveProgram:input_type -> ae_grpc.v1alpha.CreateAlphaEvolveProgramRequest
+	10, // 20: ae_grpc.v1alpha.AlphaEvolveService.GetAlphaEvolveProgram:input_type -> ae_grpc.v1alpha.GetAlphaEvolveProgramRequest
+	11, // 21: ae_grpc.v1alpha.AlphaEvolveService.ListAlphaEvolvePrograms:input_type -> ae_grpc.v1alpha.ListAlphaEvolveProgramsRequest
+	13, // 22: ae_grpc.v1alpha.AlphaEvolveService.AcquirePrograms:input_type -> ae_grpc.v1alpha.AcquireProgramsRequest
+	16, // 23: ae_grpc.v1alpha.AlphaEvolveService.SubmitProgramsEvaluations:input_type -> ae_grpc.v1alpha.SubmitProgramsEvaluationsRequest
+	19, // 24: ae_grpc.v1alpha.AlphaEvolveService.CreateAlphaEvolveExperiment:output_type -> ae_grpc.v1alpha.AlphaEvolveExperiment
+	19, // 25: ae_grpc.v1alpha.AlphaEvolveService.GetAlphaEvolveExperiment:output_type -> ae_grpc.v1alpha.AlphaEvolveExperiment
+	3,  // 26: ae_grpc.v1alpha.AlphaEvolveService.ListAlphaEvolveExperiments:output_type -> ae_grpc.v1alpha.ListAlphaEvolveExperimentsResponse
+	23, // 27: ae_grpc.v1alpha.AlphaEvolveService.DeleteAlphaEvolveExperimentAndPrograms:output_type -> google.protobuf.Empty
+	24, // 28: ae_grpc.v1alpha.AlphaEvolveService.StartExperiment:output_type -> google.longrunning.Operation
+	24, // 29: ae_grpc.v1alpha.AlphaEvolveService.ResumeExperiment:output_type -> google.longrunning.Operation
+	20, // 30: ae_grpc.v1alpha.AlphaEvolveService.CreateAlphaEvolveProgram:output_type -> ae_grpc.v1alpha.AlphaEvolveProgram
+	20, // 31: ae_grpc.v1alpha.AlphaEvolveService.GetAlphaEvolveProgram:output_type -> ae_grpc.v1alpha.AlphaEvolveProgram
+	12, // 32: ae_grpc.v1alpha.AlphaEvolveService.ListAlphaEvolvePrograms:output_type -> ae_grpc.v1alpha.ListAlphaEvolveProgramsResponse
+	14, // 33: ae_grpc.v1alpha.AlphaEvolveService.AcquirePrograms:output_type -> ae_grpc.v1alpha.AcquireProgramsResponse
+	17, // 34: ae_grpc.v1alpha.AlphaEvolveService.SubmitProgramsEvaluations:output_type -> ae_grpc.v1alpha.SubmitProgramsEvaluationsResponse
+	24, // [24:35] is the sub-list for method output_type
+	13, // [13:24] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_ae_grpc_v1alpha_alpha_evolve_service_proto_init() }
@@ -1277,7 +1302,7 @@ func file_ae_grpc_v1alpha_alpha_evolve_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ae_grpc_v1alpha_alpha_evolve_service_proto_rawDesc), len(file_ae_grpc_v1alpha_alpha_evolve_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   18,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

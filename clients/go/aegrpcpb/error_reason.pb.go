@@ -31,7 +31,7 @@ type ErrorReason int32
 const (
 	// The status code says all that is known.
 	ErrorReason_ERROR_REASON_UNSPECIFIED ErrorReason = 0
-	// The call did not carry the proxy's token.
+	// The call carried no token, or one that is unknown, expired or revoked.
 	ErrorReason_ERROR_REASON_BAD_TOKEN ErrorReason = 1
 	// The proxy is confined to other projects.
 	ErrorReason_ERROR_REASON_PROJECT_NOT_ALLOWED ErrorReason = 2
@@ -82,6 +82,14 @@ const (
 	// The local engine's model refuses the key, has no credit or is down. The experiment still takes
 	// results, and goes on by itself once the model answers.
 	ErrorReason_ERROR_REASON_MODEL_UNAVAILABLE ErrorReason = 25
+	// The caller's token has a role that does not allow this call.
+	ErrorReason_ERROR_REASON_ROLE_TOO_LOW ErrorReason = 26
+	// The caller's token is bound to other projects, experiments or labels.
+	ErrorReason_ERROR_REASON_OUT_OF_SCOPE ErrorReason = 27
+	// The caller's token is over its rate. Try again after the time in the RetryInfo.
+	ErrorReason_ERROR_REASON_RATE_LIMITED ErrorReason = 28
+	// What is left of the budget of the experiment's owner does not cover the experiment.
+	ErrorReason_ERROR_REASON_OWNER_BUDGET_SPENT ErrorReason = 29
 )
 
 // Enum value maps for ErrorReason.
@@ -113,6 +121,10 @@ var (
 		23: "ERROR_REASON_QUOTA_PROJECT",
 		24: "ERROR_REASON_BUDGET_SPENT",
 		25: "ERROR_REASON_MODEL_UNAVAILABLE",
+		26: "ERROR_REASON_ROLE_TOO_LOW",
+		27: "ERROR_REASON_OUT_OF_SCOPE",
+		28: "ERROR_REASON_RATE_LIMITED",
+		29: "ERROR_REASON_OWNER_BUDGET_SPENT",
 	}
 	ErrorReason_value = map[string]int32{
 		"ERROR_REASON_UNSPECIFIED":          0,
@@ -141,6 +153,10 @@ var (
 		"ERROR_REASON_QUOTA_PROJECT":        23,
 		"ERROR_REASON_BUDGET_SPENT":         24,
 		"ERROR_REASON_MODEL_UNAVAILABLE":    25,
+		"ERROR_REASON_ROLE_TOO_LOW":         26,
+		"ERROR_REASON_OUT_OF_SCOPE":         27,
+		"ERROR_REASON_RATE_LIMITED":         28,
+		"ERROR_REASON_OWNER_BUDGET_SPENT":   29,
 	}
 )
 
@@ -175,7 +191,7 @@ var File_ae_grpc_v1alpha_error_reason_proto protoreflect.FileDescriptor
 
 const file_ae_grpc_v1alpha_error_reason_proto_rawDesc = "" +
 	"\n" +
-	"\"ae_grpc/v1alpha/error_reason.proto\x12\x0fae_grpc.v1alpha*\xf3\x06\n" +
+	"\"ae_grpc/v1alpha/error_reason.proto\x12\x0fae_grpc.v1alpha*\xf5\a\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12\x1a\n" +
 	"\x16ERROR_REASON_BAD_TOKEN\x10\x01\x12$\n" +
@@ -203,7 +219,11 @@ const file_ae_grpc_v1alpha_error_reason_proto_rawDesc = "" +
 	"\x1bERROR_REASON_WORKER_FAILING\x10\x16\x12\x1e\n" +
 	"\x1aERROR_REASON_QUOTA_PROJECT\x10\x17\x12\x1d\n" +
 	"\x19ERROR_REASON_BUDGET_SPENT\x10\x18\x12\"\n" +
-	"\x1eERROR_REASON_MODEL_UNAVAILABLE\x10\x19Be\n" +
+	"\x1eERROR_REASON_MODEL_UNAVAILABLE\x10\x19\x12\x1d\n" +
+	"\x19ERROR_REASON_ROLE_TOO_LOW\x10\x1a\x12\x1d\n" +
+	"\x19ERROR_REASON_OUT_OF_SCOPE\x10\x1b\x12\x1d\n" +
+	"\x19ERROR_REASON_RATE_LIMITED\x10\x1c\x12#\n" +
+	"\x1fERROR_REASON_OWNER_BUDGET_SPENT\x10\x1dBe\n" +
 	"\x0eaegrpc.v1alphaB\x10ErrorReasonProtoP\x01Z.github.com/ae-grpc/ae-grpc/clients/go/aegrpcpb\xaa\x02\x0eAeGrpc.V1Alphab\x06proto3"
 
 var (

@@ -172,7 +172,12 @@ type AlphaEvolveExperiment struct {
 	// model. Google has no such field.
 	FailureReason string `protobuf:"bytes,101,opt,name=failure_reason,json=failureReason,proto3" json:"failure_reason,omitempty"`
 	// Set while the experiment is stopped. Google has no such field, and its `state` does not change.
-	Stop          *Stop `protobuf:"bytes,102,opt,name=stop,proto3" json:"stop,omitempty"`
+	Stop *Stop `protobuf:"bytes,102,opt,name=stop,proto3" json:"stop,omitempty"`
+	// The ID of the token that made it or first started it through this proxy, and whose budget it
+	// uses. Google has no such field.
+	Owner string `protobuf:"bytes,103,opt,name=owner,proto3" json:"owner,omitempty"`
+	// What LaunchExperiment or SetLabels gave it. Only this proxy knows them.
+	Labels        map[string]string `protobuf:"bytes,104,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -266,6 +271,20 @@ func (x *AlphaEvolveExperiment) GetFailureReason() string {
 func (x *AlphaEvolveExperiment) GetStop() *Stop {
 	if x != nil {
 		return x.Stop
+	}
+	return nil
+}
+
+func (x *AlphaEvolveExperiment) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
+func (x *AlphaEvolveExperiment) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
 	}
 	return nil
 }
@@ -453,7 +472,7 @@ type AlphaEvolveExperimentConfig_RunSettings struct {
 
 func (x *AlphaEvolveExperimentConfig_RunSettings) Reset() {
 	*x = AlphaEvolveExperimentConfig_RunSettings{}
-	mi := &file_ae_grpc_v1alpha_experiment_proto_msgTypes[3]
+	mi := &file_ae_grpc_v1alpha_experiment_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -465,7 +484,7 @@ func (x *AlphaEvolveExperimentConfig_RunSettings) String() string {
 func (*AlphaEvolveExperimentConfig_RunSettings) ProtoMessage() {}
 
 func (x *AlphaEvolveExperimentConfig_RunSettings) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_experiment_proto_msgTypes[3]
+	mi := &file_ae_grpc_v1alpha_experiment_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -524,7 +543,7 @@ type AlphaEvolveExperimentConfig_GenerationSettings struct {
 
 func (x *AlphaEvolveExperimentConfig_GenerationSettings) Reset() {
 	*x = AlphaEvolveExperimentConfig_GenerationSettings{}
-	mi := &file_ae_grpc_v1alpha_experiment_proto_msgTypes[4]
+	mi := &file_ae_grpc_v1alpha_experiment_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -536,7 +555,7 @@ func (x *AlphaEvolveExperimentConfig_GenerationSettings) String() string {
 func (*AlphaEvolveExperimentConfig_GenerationSettings) ProtoMessage() {}
 
 func (x *AlphaEvolveExperimentConfig_GenerationSettings) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_experiment_proto_msgTypes[4]
+	mi := &file_ae_grpc_v1alpha_experiment_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -587,7 +606,7 @@ type AlphaEvolveExperimentConfig_EvolutionSettings struct {
 
 func (x *AlphaEvolveExperimentConfig_EvolutionSettings) Reset() {
 	*x = AlphaEvolveExperimentConfig_EvolutionSettings{}
-	mi := &file_ae_grpc_v1alpha_experiment_proto_msgTypes[5]
+	mi := &file_ae_grpc_v1alpha_experiment_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -599,7 +618,7 @@ func (x *AlphaEvolveExperimentConfig_EvolutionSettings) String() string {
 func (*AlphaEvolveExperimentConfig_EvolutionSettings) ProtoMessage() {}
 
 func (x *AlphaEvolveExperimentConfig_EvolutionSettings) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_experiment_proto_msgTypes[5]
+	mi := &file_ae_grpc_v1alpha_experiment_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -646,7 +665,7 @@ type AlphaEvolveExperimentConfig_GenerationSettings_ModelConfig struct {
 
 func (x *AlphaEvolveExperimentConfig_GenerationSettings_ModelConfig) Reset() {
 	*x = AlphaEvolveExperimentConfig_GenerationSettings_ModelConfig{}
-	mi := &file_ae_grpc_v1alpha_experiment_proto_msgTypes[6]
+	mi := &file_ae_grpc_v1alpha_experiment_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -658,7 +677,7 @@ func (x *AlphaEvolveExperimentConfig_GenerationSettings_ModelConfig) String() st
 func (*AlphaEvolveExperimentConfig_GenerationSettings_ModelConfig) ProtoMessage() {}
 
 func (x *AlphaEvolveExperimentConfig_GenerationSettings_ModelConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_experiment_proto_msgTypes[6]
+	mi := &file_ae_grpc_v1alpha_experiment_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -713,7 +732,7 @@ type AlphaEvolveExperimentConfig_EvolutionSettings_ParentSamplingConfig struct {
 
 func (x *AlphaEvolveExperimentConfig_EvolutionSettings_ParentSamplingConfig) Reset() {
 	*x = AlphaEvolveExperimentConfig_EvolutionSettings_ParentSamplingConfig{}
-	mi := &file_ae_grpc_v1alpha_experiment_proto_msgTypes[7]
+	mi := &file_ae_grpc_v1alpha_experiment_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -725,7 +744,7 @@ func (x *AlphaEvolveExperimentConfig_EvolutionSettings_ParentSamplingConfig) Str
 func (*AlphaEvolveExperimentConfig_EvolutionSettings_ParentSamplingConfig) ProtoMessage() {}
 
 func (x *AlphaEvolveExperimentConfig_EvolutionSettings_ParentSamplingConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_experiment_proto_msgTypes[7]
+	mi := &file_ae_grpc_v1alpha_experiment_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -759,7 +778,7 @@ type AlphaEvolveExperimentConfig_EvolutionSettings_ParentSamplingConfig_ParetoSa
 
 func (x *AlphaEvolveExperimentConfig_EvolutionSettings_ParentSamplingConfig_ParetoSamplingConfig) Reset() {
 	*x = AlphaEvolveExperimentConfig_EvolutionSettings_ParentSamplingConfig_ParetoSamplingConfig{}
-	mi := &file_ae_grpc_v1alpha_experiment_proto_msgTypes[8]
+	mi := &file_ae_grpc_v1alpha_experiment_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -772,7 +791,7 @@ func (*AlphaEvolveExperimentConfig_EvolutionSettings_ParentSamplingConfig_Pareto
 }
 
 func (x *AlphaEvolveExperimentConfig_EvolutionSettings_ParentSamplingConfig_ParetoSamplingConfig) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_experiment_proto_msgTypes[8]
+	mi := &file_ae_grpc_v1alpha_experiment_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -799,7 +818,7 @@ var File_ae_grpc_v1alpha_experiment_proto protoreflect.FileDescriptor
 
 const file_ae_grpc_v1alpha_experiment_proto_rawDesc = "" +
 	"\n" +
-	" ae_grpc/v1alpha/experiment.proto\x12\x0fae_grpc.v1alpha\x1a\x1cae_grpc/v1alpha/budget.proto\x1a\x1fgoogle/api/field_behavior.proto\x1a\x19google/api/resource.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xae\a\n" +
+	" ae_grpc/v1alpha/experiment.proto\x12\x0fae_grpc.v1alpha\x1a\x1cae_grpc/v1alpha/budget.proto\x1a\x1fgoogle/api/field_behavior.proto\x1a\x19google/api/resource.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd5\b\n" +
 	"\x15AlphaEvolveExperiment\x12\x17\n" +
 	"\x04name\x18\x01 \x01(\tB\x03\xe0A\bR\x04name\x12@\n" +
 	"\vcreate_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampB\x03\xe0A\x03R\n" +
@@ -811,7 +830,12 @@ const file_ae_grpc_v1alpha_experiment_proto_rawDesc = "" +
 	"1discoveryengine.googleapis.com/AlphaEvolveProgramR\x19initialAlphaEvolveProgram\x12!\n" +
 	"\tgenerator\x18d \x01(\tB\x03\xe0A\x03R\tgenerator\x12*\n" +
 	"\x0efailure_reason\x18e \x01(\tB\x03\xe0A\x03R\rfailureReason\x12.\n" +
-	"\x04stop\x18f \x01(\v2\x15.ae_grpc.v1alpha.StopB\x03\xe0A\x03R\x04stop\"_\n" +
+	"\x04stop\x18f \x01(\v2\x15.ae_grpc.v1alpha.StopB\x03\xe0A\x03R\x04stop\x12\x19\n" +
+	"\x05owner\x18g \x01(\tB\x03\xe0A\x03R\x05owner\x12O\n" +
+	"\x06labels\x18h \x03(\v22.ae_grpc.v1alpha.AlphaEvolveExperiment.LabelsEntryB\x03\xe0A\x03R\x06labels\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"_\n" +
 	"\x05State\x12\x15\n" +
 	"\x11STATE_UNSPECIFIED\x10\x00\x12\v\n" +
 	"\aCREATED\x10\x01\x12\v\n" +
@@ -879,43 +903,45 @@ func file_ae_grpc_v1alpha_experiment_proto_rawDescGZIP() []byte {
 }
 
 var file_ae_grpc_v1alpha_experiment_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_ae_grpc_v1alpha_experiment_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_ae_grpc_v1alpha_experiment_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_ae_grpc_v1alpha_experiment_proto_goTypes = []any{
-	(AlphaEvolveExperiment_State)(0),                                                                // 0: ae_grpc.v1alpha.AlphaEvolveExperiment.State
-	(AlphaEvolveExperimentConfig_GenerationSettings_ModelConfig_ThinkingLevel)(0),                   // 1: ae_grpc.v1alpha.AlphaEvolveExperimentConfig.GenerationSettings.ModelConfig.ThinkingLevel
-	(*AlphaEvolveExperiment)(nil),                                                                   // 2: ae_grpc.v1alpha.AlphaEvolveExperiment
-	(*AlphaEvolveExperimentConfig)(nil),                                                             // 3: ae_grpc.v1alpha.AlphaEvolveExperimentConfig
-	(*AlphaEvolveExperimentStats)(nil),                                                              // 4: ae_grpc.v1alpha.AlphaEvolveExperimentStats
-	(*AlphaEvolveExperimentConfig_RunSettings)(nil),                                                 // 5: ae_grpc.v1alpha.AlphaEvolveExperimentConfig.RunSettings
-	(*AlphaEvolveExperimentConfig_GenerationSettings)(nil),                                          // 6: ae_grpc.v1alpha.AlphaEvolveExperimentConfig.GenerationSettings
-	(*AlphaEvolveExperimentConfig_EvolutionSettings)(nil),                                           // 7: ae_grpc.v1alpha.AlphaEvolveExperimentConfig.EvolutionSettings
-	(*AlphaEvolveExperimentConfig_GenerationSettings_ModelConfig)(nil),                              // 8: ae_grpc.v1alpha.AlphaEvolveExperimentConfig.GenerationSettings.ModelConfig
-	(*AlphaEvolveExperimentConfig_EvolutionSettings_ParentSamplingConfig)(nil),                      // 9: ae_grpc.v1alpha.AlphaEvolveExperimentConfig.EvolutionSettings.ParentSamplingConfig
-	(*AlphaEvolveExperimentConfig_EvolutionSettings_ParentSamplingConfig_ParetoSamplingConfig)(nil), // 10: ae_grpc.v1alpha.AlphaEvolveExperimentConfig.EvolutionSettings.ParentSamplingConfig.ParetoSamplingConfig
-	(*timestamppb.Timestamp)(nil),                                                                   // 11: google.protobuf.Timestamp
-	(*Stop)(nil),                                                                                    // 12: ae_grpc.v1alpha.Stop
-	(*durationpb.Duration)(nil),                                                                     // 13: google.protobuf.Duration
+	(AlphaEvolveExperiment_State)(0),                                              // 0: ae_grpc.v1alpha.AlphaEvolveExperiment.State
+	(AlphaEvolveExperimentConfig_GenerationSettings_ModelConfig_ThinkingLevel)(0), // 1: ae_grpc.v1alpha.AlphaEvolveExperimentConfig.GenerationSettings.ModelConfig.ThinkingLevel
+	(*AlphaEvolveExperiment)(nil),                                                 // 2: ae_grpc.v1alpha.AlphaEvolveExperiment
+	(*AlphaEvolveExperimentConfig)(nil),                                           // 3: ae_grpc.v1alpha.AlphaEvolveExperimentConfig
+	(*AlphaEvolveExperimentStats)(nil),                                            // 4: ae_grpc.v1alpha.AlphaEvolveExperimentStats
+	nil,                                                                           // 5: ae_grpc.v1alpha.AlphaEvolveExperiment.LabelsEntry
+	(*AlphaEvolveExperimentConfig_RunSettings)(nil),                               // 6: ae_grpc.v1alpha.AlphaEvolveExperimentConfig.RunSettings
+	(*AlphaEvolveExperimentConfig_GenerationSettings)(nil),                        // 7: ae_grpc.v1alpha.AlphaEvolveExperimentConfig.GenerationSettings
+	(*AlphaEvolveExperimentConfig_EvolutionSettings)(nil),                         // 8: ae_grpc.v1alpha.AlphaEvolveExperimentConfig.EvolutionSettings
+	(*AlphaEvolveExperimentConfig_GenerationSettings_ModelConfig)(nil),            // 9: ae_grpc.v1alpha.AlphaEvolveExperimentConfig.GenerationSettings.ModelConfig
+	(*AlphaEvolveExperimentConfig_EvolutionSettings_ParentSamplingConfig)(nil),    // 10: ae_grpc.v1alpha.AlphaEvolveExperimentConfig.EvolutionSettings.ParentSamplingConfig
+	(*AlphaEvolveExperimentConfig_EvolutionSettings_ParentSamplingConfig_ParetoSamplingConfig)(nil), // 11: ae_grpc.v1alpha.AlphaEvolveExperimentConfig.EvolutionSettings.ParentSamplingConfig.ParetoSamplingConfig
+	(*timestamppb.Timestamp)(nil), // 12: google.protobuf.Timestamp
+	(*Stop)(nil),                  // 13: ae_grpc.v1alpha.Stop
+	(*durationpb.Duration)(nil),   // 14: google.protobuf.Duration
 }
 var file_ae_grpc_v1alpha_experiment_proto_depIdxs = []int32{
-	11, // 0: ae_grpc.v1alpha.AlphaEvolveExperiment.create_time:type_name -> google.protobuf.Timestamp
+	12, // 0: ae_grpc.v1alpha.AlphaEvolveExperiment.create_time:type_name -> google.protobuf.Timestamp
 	3,  // 1: ae_grpc.v1alpha.AlphaEvolveExperiment.config:type_name -> ae_grpc.v1alpha.AlphaEvolveExperimentConfig
 	0,  // 2: ae_grpc.v1alpha.AlphaEvolveExperiment.state:type_name -> ae_grpc.v1alpha.AlphaEvolveExperiment.State
 	4,  // 3: ae_grpc.v1alpha.AlphaEvolveExperiment.stats:type_name -> ae_grpc.v1alpha.AlphaEvolveExperimentStats
-	12, // 4: ae_grpc.v1alpha.AlphaEvolveExperiment.stop:type_name -> ae_grpc.v1alpha.Stop
-	5,  // 5: ae_grpc.v1alpha.AlphaEvolveExperimentConfig.run_settings:type_name -> ae_grpc.v1alpha.AlphaEvolveExperimentConfig.RunSettings
-	6,  // 6: ae_grpc.v1alpha.AlphaEvolveExperimentConfig.generation_settings:type_name -> ae_grpc.v1alpha.AlphaEvolveExperimentConfig.GenerationSettings
-	7,  // 7: ae_grpc.v1alpha.AlphaEvolveExperimentConfig.evolution_settings:type_name -> ae_grpc.v1alpha.AlphaEvolveExperimentConfig.EvolutionSettings
-	13, // 8: ae_grpc.v1alpha.AlphaEvolveExperimentConfig.RunSettings.max_duration:type_name -> google.protobuf.Duration
-	13, // 9: ae_grpc.v1alpha.AlphaEvolveExperimentConfig.RunSettings.idle_timeout:type_name -> google.protobuf.Duration
-	8,  // 10: ae_grpc.v1alpha.AlphaEvolveExperimentConfig.GenerationSettings.models:type_name -> ae_grpc.v1alpha.AlphaEvolveExperimentConfig.GenerationSettings.ModelConfig
-	9,  // 11: ae_grpc.v1alpha.AlphaEvolveExperimentConfig.EvolutionSettings.parent_sampling_config:type_name -> ae_grpc.v1alpha.AlphaEvolveExperimentConfig.EvolutionSettings.ParentSamplingConfig
-	1,  // 12: ae_grpc.v1alpha.AlphaEvolveExperimentConfig.GenerationSettings.ModelConfig.thinking_level:type_name -> ae_grpc.v1alpha.AlphaEvolveExperimentConfig.GenerationSettings.ModelConfig.ThinkingLevel
-	10, // 13: ae_grpc.v1alpha.AlphaEvolveExperimentConfig.EvolutionSettings.ParentSamplingConfig.pareto_sampling_config:type_name -> ae_grpc.v1alpha.AlphaEvolveExperimentConfig.EvolutionSettings.ParentSamplingConfig.ParetoSamplingConfig
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	13, // 4: ae_grpc.v1alpha.AlphaEvolveExperiment.stop:type_name -> ae_grpc.v1alpha.Stop
+	5,  // 5: ae_grpc.v1alpha.AlphaEvolveExperiment.labels:type_name -> ae_grpc.v1alpha.AlphaEvolveExperiment.LabelsEntry
+	6,  // 6: ae_grpc.v1alpha.AlphaEvolveExperimentConfig.run_settings:type_name -> ae_grpc.v1alpha.AlphaEvolveExperimentConfig.RunSettings
+	7,  // 7: ae_grpc.v1alpha.AlphaEvolveExperimentConfig.generation_settings:type_name -> ae_grpc.v1alpha.AlphaEvolveExperimentConfig.GenerationSettings
+	8,  // 8: ae_grpc.v1alpha.AlphaEvolveExperimentConfig.evolution_settings:type_name -> ae_grpc.v1alpha.AlphaEvolveExperimentConfig.EvolutionSettings
+	14, // 9: ae_grpc.v1alpha.AlphaEvolveExperimentConfig.RunSettings.max_duration:type_name -> google.protobuf.Duration
+	14, // 10: ae_grpc.v1alpha.AlphaEvolveExperimentConfig.RunSettings.idle_timeout:type_name -> google.protobuf.Duration
+	9,  // 11: ae_grpc.v1alpha.AlphaEvolveExperimentConfig.GenerationSettings.models:type_name -> ae_grpc.v1alpha.AlphaEvolveExperimentConfig.GenerationSettings.ModelConfig
+	10, // 12: ae_grpc.v1alpha.AlphaEvolveExperimentConfig.EvolutionSettings.parent_sampling_config:type_name -> ae_grpc.v1alpha.AlphaEvolveExperimentConfig.EvolutionSettings.ParentSamplingConfig
+	1,  // 13: ae_grpc.v1alpha.AlphaEvolveExperimentConfig.GenerationSettings.ModelConfig.thinking_level:type_name -> ae_grpc.v1alpha.AlphaEvolveExperimentConfig.GenerationSettings.ModelConfig.ThinkingLevel
+	11, // 14: ae_grpc.v1alpha.AlphaEvolveExperimentConfig.EvolutionSettings.ParentSamplingConfig.pareto_sampling_config:type_name -> ae_grpc.v1alpha.AlphaEvolveExperimentConfig.EvolutionSettings.ParentSamplingConfig.ParetoSamplingConfig
+	15, // [15:15] is the sub-list for method output_type
+	15, // [15:15] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_ae_grpc_v1alpha_experiment_proto_init() }
@@ -924,14 +950,14 @@ func file_ae_grpc_v1alpha_experiment_proto_init() {
 		return
 	}
 	file_ae_grpc_v1alpha_budget_proto_init()
-	file_ae_grpc_v1alpha_experiment_proto_msgTypes[6].OneofWrappers = []any{}
+	file_ae_grpc_v1alpha_experiment_proto_msgTypes[7].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ae_grpc_v1alpha_experiment_proto_rawDesc), len(file_ae_grpc_v1alpha_experiment_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   9,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

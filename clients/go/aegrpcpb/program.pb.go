@@ -101,7 +101,10 @@ type AlphaEvolveProgram struct {
 	// the program sees it.
 	LockToken string `protobuf:"bytes,6,opt,name=lock_token,json=lockToken,proto3" json:"lock_token,omitempty"`
 	// The current state.
-	State         AlphaEvolveProgram_ProgramState `protobuf:"varint,7,opt,name=state,proto3,enum=ae_grpc.v1alpha.AlphaEvolveProgram_ProgramState" json:"state,omitempty"`
+	State AlphaEvolveProgram_ProgramState `protobuf:"varint,7,opt,name=state,proto3,enum=ae_grpc.v1alpha.AlphaEvolveProgram_ProgramState" json:"state,omitempty"`
+	// With a lease from a proxy that traces: a W3C `traceparent`. A span with this parent joins the
+	// candidate's trace. Google has no such field.
+	Traceparent   string `protobuf:"bytes,100,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -183,6 +186,13 @@ func (x *AlphaEvolveProgram) GetState() AlphaEvolveProgram_ProgramState {
 		return x.State
 	}
 	return AlphaEvolveProgram_PROGRAM_STATE_UNSPECIFIED
+}
+
+func (x *AlphaEvolveProgram) GetTraceparent() string {
+	if x != nil {
+		return x.Traceparent
+	}
+	return ""
 }
 
 // The source code of a program.
@@ -575,7 +585,7 @@ var File_ae_grpc_v1alpha_program_proto protoreflect.FileDescriptor
 
 const file_ae_grpc_v1alpha_program_proto_rawDesc = "" +
 	"\n" +
-	"\x1dae_grpc/v1alpha/program.proto\x12\x0fae_grpc.v1alpha\x1a\x1fgoogle/api/field_behavior.proto\x1a\x19google/api/resource.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf8\x06\n" +
+	"\x1dae_grpc/v1alpha/program.proto\x12\x0fae_grpc.v1alpha\x1a\x1fgoogle/api/field_behavior.proto\x1a\x19google/api/resource.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9f\a\n" +
 	"\x12AlphaEvolveProgram\x12\x17\n" +
 	"\x04name\x18\x01 \x01(\tB\x03\xe0A\bR\x04name\x12@\n" +
 	"\vcreate_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampB\x03\xe0A\x03R\n" +
@@ -588,7 +598,8 @@ const file_ae_grpc_v1alpha_program_proto_rawDesc = "" +
 	"1discoveryengine.googleapis.com/AlphaEvolveProgramR\x0eparentPrograms\x12\"\n" +
 	"\n" +
 	"lock_token\x18\x06 \x01(\tB\x03\xe0A\x01R\tlockToken\x12K\n" +
-	"\x05state\x18\a \x01(\x0e20.ae_grpc.v1alpha.AlphaEvolveProgram.ProgramStateB\x03\xe0A\x03R\x05state\"m\n" +
+	"\x05state\x18\a \x01(\x0e20.ae_grpc.v1alpha.AlphaEvolveProgram.ProgramStateB\x03\xe0A\x03R\x05state\x12%\n" +
+	"\vtraceparent\x18d \x01(\tB\x03\xe0A\x03R\vtraceparent\"m\n" +
 	"\fProgramState\x12\x1d\n" +
 	"\x19PROGRAM_STATE_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vINITIALIZED\x10\x01\x12\x0e\n" +

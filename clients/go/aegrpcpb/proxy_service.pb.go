@@ -7,6 +7,7 @@
 package aegrpcpb
 
 import (
+	longrunningpb "cloud.google.com/go/longrunning/autogen/longrunningpb"
 	_ "google.golang.org/genproto/googleapis/api/annotations"
 	status "google.golang.org/genproto/googleapis/rpc/status"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
@@ -79,7 +80,7 @@ func (x Launch_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Launch_State.Descriptor instead.
 func (Launch_State) EnumDescriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{6, 0}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{7, 0}
 }
 
 // Why the call returned.
@@ -140,7 +141,7 @@ func (x LeaseProgramsResponse_Outcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use LeaseProgramsResponse_Outcome.Descriptor instead.
 func (LeaseProgramsResponse_Outcome) EnumDescriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{9, 0}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{10, 0}
 }
 
 // What the proxy did with a result.
@@ -204,7 +205,7 @@ func (x Receipt_Outcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Receipt_Outcome.Descriptor instead.
 func (Receipt_Outcome) EnumDescriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{19, 0}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{20, 0}
 }
 
 // The fate of a result.
@@ -261,7 +262,7 @@ func (x Submission_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Submission_State.Descriptor instead.
 func (Submission_State) EnumDescriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{21, 0}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{22, 0}
 }
 
 // A score as the evaluator gave it: not negated, and not rounded to 32 bits.
@@ -389,7 +390,8 @@ type LaunchExperimentRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The engine. It may be left out on the local engine.
 	Parent string `protobuf:"bytes,1,opt,name=parent,proto3" json:"parent,omitempty"`
-	// Names this launch, in at most 128 characters. Without one, every call launches anew.
+	// Names this launch among those of the caller's token, in at most 128 characters. Without one,
+	// every call launches anew.
 	// A repeat may leave out all other fields, but another proxy needs `parent`, and all of them if
 	// the launch was interrupted. ALREADY_EXISTS if a repeat asks for something else.
 	RequestId string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
@@ -561,6 +563,52 @@ func (x *LaunchExperimentRequest) GetLabels() map[string]string {
 	return nil
 }
 
+// The request of BeginLaunch.
+type BeginLaunchRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The launch. A repeat of its `request_id` returns the same operation, and tries a failed one again.
+	Launch        *LaunchExperimentRequest `protobuf:"bytes,1,opt,name=launch,proto3" json:"launch,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BeginLaunchRequest) Reset() {
+	*x = BeginLaunchRequest{}
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BeginLaunchRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BeginLaunchRequest) ProtoMessage() {}
+
+func (x *BeginLaunchRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BeginLaunchRequest.ProtoReflect.Descriptor instead.
+func (*BeginLaunchRequest) Descriptor() ([]byte, []int) {
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *BeginLaunchRequest) GetLaunch() *LaunchExperimentRequest {
+	if x != nil {
+		return x.Launch
+	}
+	return nil
+}
+
 // What a run takes over from an earlier one, which may be on another proxy.
 type Origin struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -584,7 +632,7 @@ type Origin struct {
 
 func (x *Origin) Reset() {
 	*x = Origin{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[3]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -596,7 +644,7 @@ func (x *Origin) String() string {
 func (*Origin) ProtoMessage() {}
 
 func (x *Origin) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[3]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -609,7 +657,7 @@ func (x *Origin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Origin.ProtoReflect.Descriptor instead.
 func (*Origin) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{3}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Origin) GetExperiment() string {
@@ -677,7 +725,7 @@ type EvaluationSetup struct {
 
 func (x *EvaluationSetup) Reset() {
 	*x = EvaluationSetup{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[4]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -689,7 +737,7 @@ func (x *EvaluationSetup) String() string {
 func (*EvaluationSetup) ProtoMessage() {}
 
 func (x *EvaluationSetup) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[4]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -702,7 +750,7 @@ func (x *EvaluationSetup) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EvaluationSetup.ProtoReflect.Descriptor instead.
 func (*EvaluationSetup) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{4}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *EvaluationSetup) GetEvaluator() string {
@@ -783,7 +831,7 @@ type FindLaunchRequest struct {
 
 func (x *FindLaunchRequest) Reset() {
 	*x = FindLaunchRequest{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[5]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -795,7 +843,7 @@ func (x *FindLaunchRequest) String() string {
 func (*FindLaunchRequest) ProtoMessage() {}
 
 func (x *FindLaunchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[5]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -808,7 +856,7 @@ func (x *FindLaunchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindLaunchRequest.ProtoReflect.Descriptor instead.
 func (*FindLaunchRequest) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{5}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *FindLaunchRequest) GetTaskKey() string {
@@ -849,7 +897,7 @@ type Launch struct {
 
 func (x *Launch) Reset() {
 	*x = Launch{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[6]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -861,7 +909,7 @@ func (x *Launch) String() string {
 func (*Launch) ProtoMessage() {}
 
 func (x *Launch) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[6]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -874,7 +922,7 @@ func (x *Launch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Launch.ProtoReflect.Descriptor instead.
 func (*Launch) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{6}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Launch) GetRequestId() string {
@@ -918,7 +966,7 @@ type Scoring struct {
 
 func (x *Scoring) Reset() {
 	*x = Scoring{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[7]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -930,7 +978,7 @@ func (x *Scoring) String() string {
 func (*Scoring) ProtoMessage() {}
 
 func (x *Scoring) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[7]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -943,7 +991,7 @@ func (x *Scoring) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Scoring.ProtoReflect.Descriptor instead.
 func (*Scoring) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{7}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Scoring) GetMetrics() []*Scoring_Metric {
@@ -987,7 +1035,7 @@ type LeaseProgramsRequest struct {
 
 func (x *LeaseProgramsRequest) Reset() {
 	*x = LeaseProgramsRequest{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[8]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -999,7 +1047,7 @@ func (x *LeaseProgramsRequest) String() string {
 func (*LeaseProgramsRequest) ProtoMessage() {}
 
 func (x *LeaseProgramsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[8]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1012,7 +1060,7 @@ func (x *LeaseProgramsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseProgramsRequest.ProtoReflect.Descriptor instead.
 func (*LeaseProgramsRequest) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{8}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *LeaseProgramsRequest) GetParent() string {
@@ -1086,7 +1134,7 @@ type LeaseProgramsResponse struct {
 
 func (x *LeaseProgramsResponse) Reset() {
 	*x = LeaseProgramsResponse{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[9]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1098,7 +1146,7 @@ func (x *LeaseProgramsResponse) String() string {
 func (*LeaseProgramsResponse) ProtoMessage() {}
 
 func (x *LeaseProgramsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[9]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1111,7 +1159,7 @@ func (x *LeaseProgramsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeaseProgramsResponse.ProtoReflect.Descriptor instead.
 func (*LeaseProgramsResponse) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{9}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *LeaseProgramsResponse) GetOutcome() LeaseProgramsResponse_Outcome {
@@ -1171,7 +1219,7 @@ type RenewLeaseRequest struct {
 
 func (x *RenewLeaseRequest) Reset() {
 	*x = RenewLeaseRequest{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[10]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1183,7 +1231,7 @@ func (x *RenewLeaseRequest) String() string {
 func (*RenewLeaseRequest) ProtoMessage() {}
 
 func (x *RenewLeaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[10]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1196,7 +1244,7 @@ func (x *RenewLeaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenewLeaseRequest.ProtoReflect.Descriptor instead.
 func (*RenewLeaseRequest) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{10}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *RenewLeaseRequest) GetName() string {
@@ -1233,7 +1281,7 @@ type RenewLeaseResponse struct {
 
 func (x *RenewLeaseResponse) Reset() {
 	*x = RenewLeaseResponse{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[11]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1245,7 +1293,7 @@ func (x *RenewLeaseResponse) String() string {
 func (*RenewLeaseResponse) ProtoMessage() {}
 
 func (x *RenewLeaseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[11]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1258,7 +1306,7 @@ func (x *RenewLeaseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenewLeaseResponse.ProtoReflect.Descriptor instead.
 func (*RenewLeaseResponse) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{11}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *RenewLeaseResponse) GetExpireTime() *timestamppb.Timestamp {
@@ -1288,7 +1336,7 @@ type ReleaseLeaseRequest struct {
 
 func (x *ReleaseLeaseRequest) Reset() {
 	*x = ReleaseLeaseRequest{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[12]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1300,7 +1348,7 @@ func (x *ReleaseLeaseRequest) String() string {
 func (*ReleaseLeaseRequest) ProtoMessage() {}
 
 func (x *ReleaseLeaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[12]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1313,7 +1361,7 @@ func (x *ReleaseLeaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseLeaseRequest.ProtoReflect.Descriptor instead.
 func (*ReleaseLeaseRequest) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{12}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ReleaseLeaseRequest) GetName() string {
@@ -1339,7 +1387,7 @@ type ReleaseLeaseResponse struct {
 
 func (x *ReleaseLeaseResponse) Reset() {
 	*x = ReleaseLeaseResponse{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[13]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1351,7 +1399,7 @@ func (x *ReleaseLeaseResponse) String() string {
 func (*ReleaseLeaseResponse) ProtoMessage() {}
 
 func (x *ReleaseLeaseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[13]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1364,7 +1412,7 @@ func (x *ReleaseLeaseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseLeaseResponse.ProtoReflect.Descriptor instead.
 func (*ReleaseLeaseResponse) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{13}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{14}
 }
 
 // A worker's hold on a candidate.
@@ -1384,7 +1432,7 @@ type Lease struct {
 
 func (x *Lease) Reset() {
 	*x = Lease{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[14]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1396,7 +1444,7 @@ func (x *Lease) String() string {
 func (*Lease) ProtoMessage() {}
 
 func (x *Lease) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[14]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1409,7 +1457,7 @@ func (x *Lease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lease.ProtoReflect.Descriptor instead.
 func (*Lease) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{14}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Lease) GetProgram() string {
@@ -1455,7 +1503,7 @@ type ListLeasesRequest struct {
 
 func (x *ListLeasesRequest) Reset() {
 	*x = ListLeasesRequest{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[15]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1467,7 +1515,7 @@ func (x *ListLeasesRequest) String() string {
 func (*ListLeasesRequest) ProtoMessage() {}
 
 func (x *ListLeasesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[15]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1480,7 +1528,7 @@ func (x *ListLeasesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLeasesRequest.ProtoReflect.Descriptor instead.
 func (*ListLeasesRequest) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{15}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ListLeasesRequest) GetParent() string {
@@ -1517,7 +1565,7 @@ type ListLeasesResponse struct {
 
 func (x *ListLeasesResponse) Reset() {
 	*x = ListLeasesResponse{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[16]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1529,7 +1577,7 @@ func (x *ListLeasesResponse) String() string {
 func (*ListLeasesResponse) ProtoMessage() {}
 
 func (x *ListLeasesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[16]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1542,7 +1590,7 @@ func (x *ListLeasesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLeasesResponse.ProtoReflect.Descriptor instead.
 func (*ListLeasesResponse) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{16}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ListLeasesResponse) GetLeases() []*Lease {
@@ -1579,7 +1627,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[17]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1591,7 +1639,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[17]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1604,7 +1652,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{17}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Result) GetProgram() string {
@@ -1655,7 +1703,7 @@ type RecordEvaluationsRequest struct {
 
 func (x *RecordEvaluationsRequest) Reset() {
 	*x = RecordEvaluationsRequest{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[18]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1667,7 +1715,7 @@ func (x *RecordEvaluationsRequest) String() string {
 func (*RecordEvaluationsRequest) ProtoMessage() {}
 
 func (x *RecordEvaluationsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[18]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1680,7 +1728,7 @@ func (x *RecordEvaluationsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecordEvaluationsRequest.ProtoReflect.Descriptor instead.
 func (*RecordEvaluationsRequest) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{18}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *RecordEvaluationsRequest) GetParent() string {
@@ -1714,7 +1762,7 @@ type Receipt struct {
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[19]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1726,7 +1774,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[19]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1739,7 +1787,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{19}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Receipt) GetProgram() string {
@@ -1781,7 +1829,7 @@ type RecordEvaluationsResponse struct {
 
 func (x *RecordEvaluationsResponse) Reset() {
 	*x = RecordEvaluationsResponse{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[20]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1793,7 +1841,7 @@ func (x *RecordEvaluationsResponse) String() string {
 func (*RecordEvaluationsResponse) ProtoMessage() {}
 
 func (x *RecordEvaluationsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[20]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1806,7 +1854,7 @@ func (x *RecordEvaluationsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecordEvaluationsResponse.ProtoReflect.Descriptor instead.
 func (*RecordEvaluationsResponse) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{20}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *RecordEvaluationsResponse) GetReceipts() []*Receipt {
@@ -1837,7 +1885,7 @@ type Submission struct {
 
 func (x *Submission) Reset() {
 	*x = Submission{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[21]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1849,7 +1897,7 @@ func (x *Submission) String() string {
 func (*Submission) ProtoMessage() {}
 
 func (x *Submission) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[21]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1862,7 +1910,7 @@ func (x *Submission) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Submission.ProtoReflect.Descriptor instead.
 func (*Submission) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{21}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Submission) GetProgram() string {
@@ -1918,7 +1966,7 @@ type BatchOutcome struct {
 
 func (x *BatchOutcome) Reset() {
 	*x = BatchOutcome{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[22]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1930,7 +1978,7 @@ func (x *BatchOutcome) String() string {
 func (*BatchOutcome) ProtoMessage() {}
 
 func (x *BatchOutcome) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[22]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1943,7 +1991,7 @@ func (x *BatchOutcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchOutcome.ProtoReflect.Descriptor instead.
 func (*BatchOutcome) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{22}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *BatchOutcome) GetStates() []Submission_State {
@@ -1970,7 +2018,7 @@ type ListSubmissionsRequest struct {
 
 func (x *ListSubmissionsRequest) Reset() {
 	*x = ListSubmissionsRequest{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[23]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1982,7 +2030,7 @@ func (x *ListSubmissionsRequest) String() string {
 func (*ListSubmissionsRequest) ProtoMessage() {}
 
 func (x *ListSubmissionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[23]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1995,7 +2043,7 @@ func (x *ListSubmissionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSubmissionsRequest.ProtoReflect.Descriptor instead.
 func (*ListSubmissionsRequest) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{23}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ListSubmissionsRequest) GetParent() string {
@@ -2039,7 +2087,7 @@ type ListSubmissionsResponse struct {
 
 func (x *ListSubmissionsResponse) Reset() {
 	*x = ListSubmissionsResponse{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[24]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2051,7 +2099,7 @@ func (x *ListSubmissionsResponse) String() string {
 func (*ListSubmissionsResponse) ProtoMessage() {}
 
 func (x *ListSubmissionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[24]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2064,7 +2112,7 @@ func (x *ListSubmissionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSubmissionsResponse.ProtoReflect.Descriptor instead.
 func (*ListSubmissionsResponse) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{24}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ListSubmissionsResponse) GetSubmissions() []*Submission {
@@ -2092,7 +2140,7 @@ type RetrySubmissionRequest struct {
 
 func (x *RetrySubmissionRequest) Reset() {
 	*x = RetrySubmissionRequest{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[25]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2104,7 +2152,7 @@ func (x *RetrySubmissionRequest) String() string {
 func (*RetrySubmissionRequest) ProtoMessage() {}
 
 func (x *RetrySubmissionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[25]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2117,7 +2165,7 @@ func (x *RetrySubmissionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetrySubmissionRequest.ProtoReflect.Descriptor instead.
 func (*RetrySubmissionRequest) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{25}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *RetrySubmissionRequest) GetName() string {
@@ -2136,7 +2184,7 @@ type EndWaitsRequest struct {
 
 func (x *EndWaitsRequest) Reset() {
 	*x = EndWaitsRequest{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[26]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2148,7 +2196,7 @@ func (x *EndWaitsRequest) String() string {
 func (*EndWaitsRequest) ProtoMessage() {}
 
 func (x *EndWaitsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[26]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2161,7 +2209,7 @@ func (x *EndWaitsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndWaitsRequest.ProtoReflect.Descriptor instead.
 func (*EndWaitsRequest) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{26}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{27}
 }
 
 // The response of EndWaits.
@@ -2175,7 +2223,7 @@ type EndWaitsResponse struct {
 
 func (x *EndWaitsResponse) Reset() {
 	*x = EndWaitsResponse{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[27]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2187,7 +2235,7 @@ func (x *EndWaitsResponse) String() string {
 func (*EndWaitsResponse) ProtoMessage() {}
 
 func (x *EndWaitsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[27]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2200,7 +2248,7 @@ func (x *EndWaitsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndWaitsResponse.ProtoReflect.Descriptor instead.
 func (*EndWaitsResponse) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{27}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *EndWaitsResponse) GetPendingCount() int32 {
@@ -2223,7 +2271,7 @@ type WatchExperimentRequest struct {
 
 func (x *WatchExperimentRequest) Reset() {
 	*x = WatchExperimentRequest{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[28]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2235,7 +2283,7 @@ func (x *WatchExperimentRequest) String() string {
 func (*WatchExperimentRequest) ProtoMessage() {}
 
 func (x *WatchExperimentRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[28]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2248,7 +2296,7 @@ func (x *WatchExperimentRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchExperimentRequest.ProtoReflect.Descriptor instead.
 func (*WatchExperimentRequest) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{28}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *WatchExperimentRequest) GetName() string {
@@ -2288,7 +2336,7 @@ type ExperimentEvent struct {
 
 func (x *ExperimentEvent) Reset() {
 	*x = ExperimentEvent{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[29]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2300,7 +2348,7 @@ func (x *ExperimentEvent) String() string {
 func (*ExperimentEvent) ProtoMessage() {}
 
 func (x *ExperimentEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[29]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2313,7 +2361,7 @@ func (x *ExperimentEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExperimentEvent.ProtoReflect.Descriptor instead.
 func (*ExperimentEvent) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{29}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ExperimentEvent) GetCursor() string {
@@ -2434,7 +2482,7 @@ type GetExperimentSummaryRequest struct {
 
 func (x *GetExperimentSummaryRequest) Reset() {
 	*x = GetExperimentSummaryRequest{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[30]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2446,7 +2494,7 @@ func (x *GetExperimentSummaryRequest) String() string {
 func (*GetExperimentSummaryRequest) ProtoMessage() {}
 
 func (x *GetExperimentSummaryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[30]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2459,7 +2507,7 @@ func (x *GetExperimentSummaryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetExperimentSummaryRequest.ProtoReflect.Descriptor instead.
 func (*GetExperimentSummaryRequest) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{30}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *GetExperimentSummaryRequest) GetName() string {
@@ -2513,7 +2561,7 @@ type ExperimentSummary struct {
 
 func (x *ExperimentSummary) Reset() {
 	*x = ExperimentSummary{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[31]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2525,7 +2573,7 @@ func (x *ExperimentSummary) String() string {
 func (*ExperimentSummary) ProtoMessage() {}
 
 func (x *ExperimentSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[31]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2538,7 +2586,7 @@ func (x *ExperimentSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExperimentSummary.ProtoReflect.Descriptor instead.
 func (*ExperimentSummary) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{31}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ExperimentSummary) GetExperiment() *AlphaEvolveExperiment {
@@ -2660,7 +2708,7 @@ type ListBestProgramsRequest struct {
 
 func (x *ListBestProgramsRequest) Reset() {
 	*x = ListBestProgramsRequest{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[32]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2672,7 +2720,7 @@ func (x *ListBestProgramsRequest) String() string {
 func (*ListBestProgramsRequest) ProtoMessage() {}
 
 func (x *ListBestProgramsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[32]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2685,7 +2733,7 @@ func (x *ListBestProgramsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBestProgramsRequest.ProtoReflect.Descriptor instead.
 func (*ListBestProgramsRequest) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{32}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ListBestProgramsRequest) GetParent() string {
@@ -2743,7 +2791,7 @@ type ListBestProgramsResponse struct {
 
 func (x *ListBestProgramsResponse) Reset() {
 	*x = ListBestProgramsResponse{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[33]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2755,7 +2803,7 @@ func (x *ListBestProgramsResponse) String() string {
 func (*ListBestProgramsResponse) ProtoMessage() {}
 
 func (x *ListBestProgramsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[33]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2768,7 +2816,7 @@ func (x *ListBestProgramsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBestProgramsResponse.ProtoReflect.Descriptor instead.
 func (*ListBestProgramsResponse) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{33}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ListBestProgramsResponse) GetPrograms() []*MeasuredProgram {
@@ -2796,7 +2844,7 @@ type StopExperimentRequest struct {
 
 func (x *StopExperimentRequest) Reset() {
 	*x = StopExperimentRequest{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[34]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2808,7 +2856,7 @@ func (x *StopExperimentRequest) String() string {
 func (*StopExperimentRequest) ProtoMessage() {}
 
 func (x *StopExperimentRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[34]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2821,7 +2869,7 @@ func (x *StopExperimentRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopExperimentRequest.ProtoReflect.Descriptor instead.
 func (*StopExperimentRequest) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{34}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *StopExperimentRequest) GetName() string {
@@ -2844,7 +2892,7 @@ type SetBudgetRequest struct {
 
 func (x *SetBudgetRequest) Reset() {
 	*x = SetBudgetRequest{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[35]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2856,7 +2904,7 @@ func (x *SetBudgetRequest) String() string {
 func (*SetBudgetRequest) ProtoMessage() {}
 
 func (x *SetBudgetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[35]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2869,7 +2917,7 @@ func (x *SetBudgetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetBudgetRequest.ProtoReflect.Descriptor instead.
 func (*SetBudgetRequest) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{35}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *SetBudgetRequest) GetName() string {
@@ -2882,6 +2930,71 @@ func (x *SetBudgetRequest) GetName() string {
 func (x *SetBudgetRequest) GetBudget() *Budget {
 	if x != nil {
 		return x.Budget
+	}
+	return nil
+}
+
+// The request of SetLabels.
+type SetLabelsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The experiment.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The labels to add or change. A key is 1 to 63 lower-case letters, digits, `-` and `_`, and begins
+	// with a letter. A value is up to 63 of the same, or `.`.
+	Labels map[string]string `protobuf:"bytes,2,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The keys to remove.
+	Remove        []string `protobuf:"bytes,3,rep,name=remove,proto3" json:"remove,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetLabelsRequest) Reset() {
+	*x = SetLabelsRequest{}
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetLabelsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetLabelsRequest) ProtoMessage() {}
+
+func (x *SetLabelsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetLabelsRequest.ProtoReflect.Descriptor instead.
+func (*SetLabelsRequest) Descriptor() ([]byte, []int) {
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{37}
+}
+
+func (x *SetLabelsRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *SetLabelsRequest) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *SetLabelsRequest) GetRemove() []string {
+	if x != nil {
+		return x.Remove
 	}
 	return nil
 }
@@ -2899,7 +3012,7 @@ type ChooseOriginRequest struct {
 
 func (x *ChooseOriginRequest) Reset() {
 	*x = ChooseOriginRequest{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[36]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2911,7 +3024,7 @@ func (x *ChooseOriginRequest) String() string {
 func (*ChooseOriginRequest) ProtoMessage() {}
 
 func (x *ChooseOriginRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[36]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2924,7 +3037,7 @@ func (x *ChooseOriginRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChooseOriginRequest.ProtoReflect.Descriptor instead.
 func (*ChooseOriginRequest) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{36}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ChooseOriginRequest) GetName() string {
@@ -2952,7 +3065,7 @@ type GetOriginRequest struct {
 
 func (x *GetOriginRequest) Reset() {
 	*x = GetOriginRequest{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[37]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2964,7 +3077,7 @@ func (x *GetOriginRequest) String() string {
 func (*GetOriginRequest) ProtoMessage() {}
 
 func (x *GetOriginRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[37]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2977,7 +3090,7 @@ func (x *GetOriginRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetOriginRequest.ProtoReflect.Descriptor instead.
 func (*GetOriginRequest) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{37}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *GetOriginRequest) GetName() string {
@@ -3004,7 +3117,7 @@ type ListAncestorsRequest struct {
 
 func (x *ListAncestorsRequest) Reset() {
 	*x = ListAncestorsRequest{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[38]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3016,7 +3129,7 @@ func (x *ListAncestorsRequest) String() string {
 func (*ListAncestorsRequest) ProtoMessage() {}
 
 func (x *ListAncestorsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[38]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3029,7 +3142,7 @@ func (x *ListAncestorsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAncestorsRequest.ProtoReflect.Descriptor instead.
 func (*ListAncestorsRequest) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{38}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ListAncestorsRequest) GetName() string {
@@ -3073,7 +3186,7 @@ type ListAncestorsResponse struct {
 
 func (x *ListAncestorsResponse) Reset() {
 	*x = ListAncestorsResponse{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[39]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3085,7 +3198,7 @@ func (x *ListAncestorsResponse) String() string {
 func (*ListAncestorsResponse) ProtoMessage() {}
 
 func (x *ListAncestorsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[39]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3098,7 +3211,7 @@ func (x *ListAncestorsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAncestorsResponse.ProtoReflect.Descriptor instead.
 func (*ListAncestorsResponse) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{39}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ListAncestorsResponse) GetPrograms() []*MeasuredProgram {
@@ -3128,7 +3241,7 @@ type CompareExperimentsRequest struct {
 
 func (x *CompareExperimentsRequest) Reset() {
 	*x = CompareExperimentsRequest{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[40]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3140,7 +3253,7 @@ func (x *CompareExperimentsRequest) String() string {
 func (*CompareExperimentsRequest) ProtoMessage() {}
 
 func (x *CompareExperimentsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[40]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3153,7 +3266,7 @@ func (x *CompareExperimentsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompareExperimentsRequest.ProtoReflect.Descriptor instead.
 func (*CompareExperimentsRequest) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{40}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *CompareExperimentsRequest) GetNames() []string {
@@ -3183,7 +3296,7 @@ type CompareExperimentsResponse struct {
 
 func (x *CompareExperimentsResponse) Reset() {
 	*x = CompareExperimentsResponse{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[41]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3195,7 +3308,7 @@ func (x *CompareExperimentsResponse) String() string {
 func (*CompareExperimentsResponse) ProtoMessage() {}
 
 func (x *CompareExperimentsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[41]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3208,7 +3321,7 @@ func (x *CompareExperimentsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompareExperimentsResponse.ProtoReflect.Descriptor instead.
 func (*CompareExperimentsResponse) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{41}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *CompareExperimentsResponse) GetRuns() []*CompareExperimentsResponse_Run {
@@ -3244,7 +3357,7 @@ type ListAttemptsRequest struct {
 
 func (x *ListAttemptsRequest) Reset() {
 	*x = ListAttemptsRequest{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[42]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3256,7 +3369,7 @@ func (x *ListAttemptsRequest) String() string {
 func (*ListAttemptsRequest) ProtoMessage() {}
 
 func (x *ListAttemptsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[42]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3269,7 +3382,7 @@ func (x *ListAttemptsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAttemptsRequest.ProtoReflect.Descriptor instead.
 func (*ListAttemptsRequest) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{42}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *ListAttemptsRequest) GetParent() string {
@@ -3320,7 +3433,7 @@ type ListAttemptsResponse struct {
 
 func (x *ListAttemptsResponse) Reset() {
 	*x = ListAttemptsResponse{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[43]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3332,7 +3445,7 @@ func (x *ListAttemptsResponse) String() string {
 func (*ListAttemptsResponse) ProtoMessage() {}
 
 func (x *ListAttemptsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[43]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3345,7 +3458,7 @@ func (x *ListAttemptsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAttemptsResponse.ProtoReflect.Descriptor instead.
 func (*ListAttemptsResponse) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{43}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *ListAttemptsResponse) GetAttempts() []*Attempt {
@@ -3373,7 +3486,7 @@ type SummarizeAttemptsRequest struct {
 
 func (x *SummarizeAttemptsRequest) Reset() {
 	*x = SummarizeAttemptsRequest{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[44]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3385,7 +3498,7 @@ func (x *SummarizeAttemptsRequest) String() string {
 func (*SummarizeAttemptsRequest) ProtoMessage() {}
 
 func (x *SummarizeAttemptsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[44]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3398,7 +3511,7 @@ func (x *SummarizeAttemptsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SummarizeAttemptsRequest.ProtoReflect.Descriptor instead.
 func (*SummarizeAttemptsRequest) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{44}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *SummarizeAttemptsRequest) GetName() string {
@@ -3419,7 +3532,7 @@ type SummarizeAttemptsResponse struct {
 
 func (x *SummarizeAttemptsResponse) Reset() {
 	*x = SummarizeAttemptsResponse{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[45]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3431,7 +3544,7 @@ func (x *SummarizeAttemptsResponse) String() string {
 func (*SummarizeAttemptsResponse) ProtoMessage() {}
 
 func (x *SummarizeAttemptsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[45]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3444,7 +3557,7 @@ func (x *SummarizeAttemptsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SummarizeAttemptsResponse.ProtoReflect.Descriptor instead.
 func (*SummarizeAttemptsResponse) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{45}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *SummarizeAttemptsResponse) GetGenerators() []*GeneratorRecord {
@@ -3462,14 +3575,18 @@ type ListKnownExperimentsRequest struct {
 	// The `next_page_token` of the page before.
 	PageToken string `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	// The engine; empty for all.
-	Parent        string `protobuf:"bytes,3,opt,name=parent,proto3" json:"parent,omitempty"`
+	Parent string `protobuf:"bytes,3,opt,name=parent,proto3" json:"parent,omitempty"`
+	// List only those of this owner.
+	Owner string `protobuf:"bytes,4,opt,name=owner,proto3" json:"owner,omitempty"`
+	// List only those that have all of these labels.
+	Labels        map[string]string `protobuf:"bytes,5,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListKnownExperimentsRequest) Reset() {
 	*x = ListKnownExperimentsRequest{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[46]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3481,7 +3598,7 @@ func (x *ListKnownExperimentsRequest) String() string {
 func (*ListKnownExperimentsRequest) ProtoMessage() {}
 
 func (x *ListKnownExperimentsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[46]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3494,7 +3611,7 @@ func (x *ListKnownExperimentsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListKnownExperimentsRequest.ProtoReflect.Descriptor instead.
 func (*ListKnownExperimentsRequest) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{46}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *ListKnownExperimentsRequest) GetPageSize() int32 {
@@ -3518,6 +3635,20 @@ func (x *ListKnownExperimentsRequest) GetParent() string {
 	return ""
 }
 
+func (x *ListKnownExperimentsRequest) GetOwner() string {
+	if x != nil {
+		return x.Owner
+	}
+	return ""
+}
+
+func (x *ListKnownExperimentsRequest) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
 // The response of ListKnownExperiments.
 type ListKnownExperimentsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3531,7 +3662,7 @@ type ListKnownExperimentsResponse struct {
 
 func (x *ListKnownExperimentsResponse) Reset() {
 	*x = ListKnownExperimentsResponse{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[47]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3543,7 +3674,7 @@ func (x *ListKnownExperimentsResponse) String() string {
 func (*ListKnownExperimentsResponse) ProtoMessage() {}
 
 func (x *ListKnownExperimentsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[47]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3556,7 +3687,7 @@ func (x *ListKnownExperimentsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListKnownExperimentsResponse.ProtoReflect.Descriptor instead.
 func (*ListKnownExperimentsResponse) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{47}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *ListKnownExperimentsResponse) GetAlphaEvolveExperiments() []*AlphaEvolveExperiment {
@@ -3582,7 +3713,7 @@ type GetProxyStatusRequest struct {
 
 func (x *GetProxyStatusRequest) Reset() {
 	*x = GetProxyStatusRequest{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[48]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3594,7 +3725,7 @@ func (x *GetProxyStatusRequest) String() string {
 func (*GetProxyStatusRequest) ProtoMessage() {}
 
 func (x *GetProxyStatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[48]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3607,7 +3738,7 @@ func (x *GetProxyStatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetProxyStatusRequest.ProtoReflect.Descriptor instead.
 func (*GetProxyStatusRequest) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{48}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{50}
 }
 
 // A running proxy.
@@ -3625,13 +3756,16 @@ type ProxyStatus struct {
 	PrivateIdentity string `protobuf:"bytes,5,opt,name=private_identity,json=privateIdentity,proto3" json:"private_identity,omitempty"`
 	// The size of the source code in the cache.
 	CachedSourceBytes int64 `protobuf:"varint,6,opt,name=cached_source_bytes,json=cachedSourceBytes,proto3" json:"cached_source_bytes,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// For people, why Google's credentials are missing or refused. Empty if nothing is known to be
+	// wrong. The proxy takes results meanwhile.
+	CredentialsProblem string `protobuf:"bytes,7,opt,name=credentials_problem,json=credentialsProblem,proto3" json:"credentials_problem,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *ProxyStatus) Reset() {
 	*x = ProxyStatus{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[49]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3643,7 +3777,7 @@ func (x *ProxyStatus) String() string {
 func (*ProxyStatus) ProtoMessage() {}
 
 func (x *ProxyStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[49]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3656,7 +3790,7 @@ func (x *ProxyStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProxyStatus.ProtoReflect.Descriptor instead.
 func (*ProxyStatus) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{49}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *ProxyStatus) GetVersion() string {
@@ -3701,6 +3835,13 @@ func (x *ProxyStatus) GetCachedSourceBytes() int64 {
 	return 0
 }
 
+func (x *ProxyStatus) GetCredentialsProblem() string {
+	if x != nil {
+		return x.CredentialsProblem
+	}
+	return ""
+}
+
 // The request of StopProxy.
 type StopProxyRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3712,7 +3853,7 @@ type StopProxyRequest struct {
 
 func (x *StopProxyRequest) Reset() {
 	*x = StopProxyRequest{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[50]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3724,7 +3865,7 @@ func (x *StopProxyRequest) String() string {
 func (*StopProxyRequest) ProtoMessage() {}
 
 func (x *StopProxyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[50]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3737,7 +3878,7 @@ func (x *StopProxyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopProxyRequest.ProtoReflect.Descriptor instead.
 func (*StopProxyRequest) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{50}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *StopProxyRequest) GetOnlyIfIdle() bool {
@@ -3756,7 +3897,7 @@ type StopProxyResponse struct {
 
 func (x *StopProxyResponse) Reset() {
 	*x = StopProxyResponse{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[51]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3768,7 +3909,7 @@ func (x *StopProxyResponse) String() string {
 func (*StopProxyResponse) ProtoMessage() {}
 
 func (x *StopProxyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[51]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3781,7 +3922,7 @@ func (x *StopProxyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopProxyResponse.ProtoReflect.Descriptor instead.
 func (*StopProxyResponse) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{51}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{53}
 }
 
 // One of the seed's metrics.
@@ -3799,7 +3940,7 @@ type Scoring_Metric struct {
 
 func (x *Scoring_Metric) Reset() {
 	*x = Scoring_Metric{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[53]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3811,7 +3952,7 @@ func (x *Scoring_Metric) String() string {
 func (*Scoring_Metric) ProtoMessage() {}
 
 func (x *Scoring_Metric) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[53]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3824,7 +3965,7 @@ func (x *Scoring_Metric) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Scoring_Metric.ProtoReflect.Descriptor instead.
 func (*Scoring_Metric) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{7, 0}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{8, 0}
 }
 
 func (x *Scoring_Metric) GetName() string {
@@ -3859,7 +4000,7 @@ type ExperimentEvent_Stall struct {
 
 func (x *ExperimentEvent_Stall) Reset() {
 	*x = ExperimentEvent_Stall{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[55]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3871,7 +4012,7 @@ func (x *ExperimentEvent_Stall) String() string {
 func (*ExperimentEvent_Stall) ProtoMessage() {}
 
 func (x *ExperimentEvent_Stall) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[55]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3884,7 +4025,7 @@ func (x *ExperimentEvent_Stall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExperimentEvent_Stall.ProtoReflect.Descriptor instead.
 func (*ExperimentEvent_Stall) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{29, 0}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{30, 0}
 }
 
 func (x *ExperimentEvent_Stall) GetNotice() string {
@@ -3909,7 +4050,7 @@ type ExperimentSummary_Continuation struct {
 
 func (x *ExperimentSummary_Continuation) Reset() {
 	*x = ExperimentSummary_Continuation{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[56]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3921,7 +4062,7 @@ func (x *ExperimentSummary_Continuation) String() string {
 func (*ExperimentSummary_Continuation) ProtoMessage() {}
 
 func (x *ExperimentSummary_Continuation) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[56]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3934,7 +4075,7 @@ func (x *ExperimentSummary_Continuation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExperimentSummary_Continuation.ProtoReflect.Descriptor instead.
 func (*ExperimentSummary_Continuation) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{31, 0}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{32, 0}
 }
 
 func (x *ExperimentSummary_Continuation) GetExperiment() string {
@@ -3972,7 +4113,7 @@ type CompareExperimentsResponse_Run struct {
 
 func (x *CompareExperimentsResponse_Run) Reset() {
 	*x = CompareExperimentsResponse_Run{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[57]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3984,7 +4125,7 @@ func (x *CompareExperimentsResponse_Run) String() string {
 func (*CompareExperimentsResponse_Run) ProtoMessage() {}
 
 func (x *CompareExperimentsResponse_Run) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[57]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3997,7 +4138,7 @@ func (x *CompareExperimentsResponse_Run) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompareExperimentsResponse_Run.ProtoReflect.Descriptor instead.
 func (*CompareExperimentsResponse_Run) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{41, 0}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{43, 0}
 }
 
 func (x *CompareExperimentsResponse_Run) GetSummary() *ExperimentSummary {
@@ -4027,7 +4168,7 @@ type CompareExperimentsResponse_Difference struct {
 
 func (x *CompareExperimentsResponse_Difference) Reset() {
 	*x = CompareExperimentsResponse_Difference{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[58]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4039,7 +4180,7 @@ func (x *CompareExperimentsResponse_Difference) String() string {
 func (*CompareExperimentsResponse_Difference) ProtoMessage() {}
 
 func (x *CompareExperimentsResponse_Difference) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[58]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4052,7 +4193,7 @@ func (x *CompareExperimentsResponse_Difference) ProtoReflect() protoreflect.Mess
 
 // Deprecated: Use CompareExperimentsResponse_Difference.ProtoReflect.Descriptor instead.
 func (*CompareExperimentsResponse_Difference) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{41, 1}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{43, 1}
 }
 
 func (x *CompareExperimentsResponse_Difference) GetSetting() string {
@@ -4073,7 +4214,7 @@ var File_ae_grpc_v1alpha_proxy_service_proto protoreflect.FileDescriptor
 
 const file_ae_grpc_v1alpha_proxy_service_proto_rawDesc = "" +
 	"\n" +
-	"#ae_grpc/v1alpha/proxy_service.proto\x12\x0fae_grpc.v1alpha\x1a\x1dae_grpc/v1alpha/attempt.proto\x1a\x1cae_grpc/v1alpha/budget.proto\x1a\"ae_grpc/v1alpha/error_reason.proto\x1a ae_grpc/v1alpha/experiment.proto\x1a\x1dae_grpc/v1alpha/program.proto\x1a\x1fgoogle/api/field_behavior.proto\x1a\x19google/api/resource.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17google/rpc/status.proto\"u\n" +
+	"#ae_grpc/v1alpha/proxy_service.proto\x12\x0fae_grpc.v1alpha\x1a\x1dae_grpc/v1alpha/attempt.proto\x1a\x1cae_grpc/v1alpha/budget.proto\x1a\"ae_grpc/v1alpha/error_reason.proto\x1a ae_grpc/v1alpha/experiment.proto\x1a\x1dae_grpc/v1alpha/program.proto\x1a\x1fgoogle/api/field_behavior.proto\x1a\x19google/api/resource.proto\x1a#google/longrunning/operations.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17google/rpc/status.proto\"u\n" +
 	"\vMeasurement\x12\x1b\n" +
 	"\x06metric\x18\x01 \x01(\tB\x03\xe0A\x02R\x06metric\x12\x1e\n" +
 	"\x05value\x18\x02 \x01(\x01B\x03\xe0A\x02H\x00R\x05value\x88\x01\x01\x12\x1f\n" +
@@ -4107,7 +4248,9 @@ const file_ae_grpc_v1alpha_proxy_service_proto_rawDesc = "" +
 	"\x06labels\x18\x0f \x03(\v24.ae_grpc.v1alpha.LaunchExperimentRequest.LabelsEntryB\x03\xe0A\x01R\x06labels\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd1\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"[\n" +
+	"\x12BeginLaunchRequest\x12E\n" +
+	"\x06launch\x18\x01 \x01(\v2(.ae_grpc.v1alpha.LaunchExperimentRequestB\x03\xe0A\x02R\x06launch\"\xd1\x02\n" +
 	"\x06Origin\x12\\\n" +
 	"\n" +
 	"experiment\x18\x01 \x01(\tB<\xe0A\x02\xfaA6\n" +
@@ -4340,7 +4483,15 @@ const file_ae_grpc_v1alpha_proxy_service_proto_rawDesc = "" +
 	"\x10SetBudgetRequest\x12P\n" +
 	"\x04name\x18\x01 \x01(\tB<\xe0A\x02\xfaA6\n" +
 	"4discoveryengine.googleapis.com/AlphaEvolveExperimentR\x04name\x124\n" +
-	"\x06budget\x18\x02 \x01(\v2\x17.ae_grpc.v1alpha.BudgetB\x03\xe0A\x01R\x06budget\"\x8f\x01\n" +
+	"\x06budget\x18\x02 \x01(\v2\x17.ae_grpc.v1alpha.BudgetB\x03\xe0A\x01R\x06budget\"\x88\x02\n" +
+	"\x10SetLabelsRequest\x12P\n" +
+	"\x04name\x18\x01 \x01(\tB<\xe0A\x02\xfaA6\n" +
+	"4discoveryengine.googleapis.com/AlphaEvolveExperimentR\x04name\x12J\n" +
+	"\x06labels\x18\x02 \x03(\v2-.ae_grpc.v1alpha.SetLabelsRequest.LabelsEntryB\x03\xe0A\x01R\x06labels\x12\x1b\n" +
+	"\x06remove\x18\x03 \x03(\tB\x03\xe0A\x01R\x06remove\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8f\x01\n" +
 	"\x13ChooseOriginRequest\x12P\n" +
 	"\x04name\x18\x01 \x01(\tB<\xe0A\x02\xfaA6\n" +
 	"4discoveryengine.googleapis.com/AlphaEvolveExperimentR\x04name\x12&\n" +
@@ -4393,30 +4544,38 @@ const file_ae_grpc_v1alpha_proxy_service_proto_rawDesc = "" +
 	"\x19SummarizeAttemptsResponse\x12E\n" +
 	"\n" +
 	"generators\x18\x01 \x03(\v2 .ae_grpc.v1alpha.GeneratorRecordB\x03\xe0A\x03R\n" +
-	"generators\"\xaa\x01\n" +
+	"generators\"\xd7\x02\n" +
 	"\x1bListKnownExperimentsRequest\x12 \n" +
 	"\tpage_size\x18\x01 \x01(\x05B\x03\xe0A\x01R\bpageSize\x12\"\n" +
 	"\n" +
 	"page_token\x18\x02 \x01(\tB\x03\xe0A\x01R\tpageToken\x12E\n" +
 	"\x06parent\x18\x03 \x01(\tB-\xe0A\x01\xfaA'\n" +
-	"%discoveryengine.googleapis.com/EngineR\x06parent\"\xb2\x01\n" +
+	"%discoveryengine.googleapis.com/EngineR\x06parent\x12\x19\n" +
+	"\x05owner\x18\x04 \x01(\tB\x03\xe0A\x01R\x05owner\x12U\n" +
+	"\x06labels\x18\x05 \x03(\v28.ae_grpc.v1alpha.ListKnownExperimentsRequest.LabelsEntryB\x03\xe0A\x01R\x06labels\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb2\x01\n" +
 	"\x1cListKnownExperimentsResponse\x12e\n" +
 	"\x18alpha_evolve_experiments\x18\x01 \x03(\v2&.ae_grpc.v1alpha.AlphaEvolveExperimentB\x03\xe0A\x03R\x16alphaEvolveExperiments\x12+\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tB\x03\xe0A\x03R\rnextPageToken\"\x17\n" +
-	"\x15GetProxyStatusRequest\"\xf1\x01\n" +
+	"\x15GetProxyStatusRequest\"\xa7\x02\n" +
 	"\vProxyStatus\x12\x1d\n" +
 	"\aversion\x18\x01 \x01(\tB\x03\xe0A\x03R\aversion\x12\x1f\n" +
 	"\bupstream\x18\x02 \x01(\tB\x03\xe0A\x03R\bupstream\x12&\n" +
 	"\fstate_folder\x18\x03 \x01(\tB\x03\xe0A\x03R\vstateFolder\x12\x15\n" +
 	"\x03pid\x18\x04 \x01(\x05B\x03\xe0A\x03R\x03pid\x12.\n" +
 	"\x10private_identity\x18\x05 \x01(\tB\x03\xe0A\x03R\x0fprivateIdentity\x123\n" +
-	"\x13cached_source_bytes\x18\x06 \x01(\x03B\x03\xe0A\x03R\x11cachedSourceBytes\"9\n" +
+	"\x13cached_source_bytes\x18\x06 \x01(\x03B\x03\xe0A\x03R\x11cachedSourceBytes\x124\n" +
+	"\x13credentials_problem\x18\a \x01(\tB\x03\xe0A\x03R\x12credentialsProblem\"9\n" +
 	"\x10StopProxyRequest\x12%\n" +
 	"\fonly_if_idle\x18\x01 \x01(\bB\x03\xe0A\x01R\n" +
 	"onlyIfIdle\"\x13\n" +
-	"\x11StopProxyResponse2\xc6\x11\n" +
+	"\x11StopProxyResponse2\x95\x13\n" +
 	"\fProxyService\x12U\n" +
-	"\x10LaunchExperiment\x12(.ae_grpc.v1alpha.LaunchExperimentRequest\x1a\x17.ae_grpc.v1alpha.Launch\x12I\n" +
+	"\x10LaunchExperiment\x12(.ae_grpc.v1alpha.LaunchExperimentRequest\x1a\x17.ae_grpc.v1alpha.Launch\x12u\n" +
+	"\vBeginLaunch\x12#.ae_grpc.v1alpha.BeginLaunchRequest\x1a\x1d.google.longrunning.Operation\"\"\xcaA\x1f\n" +
+	"\x15AlphaEvolveExperiment\x12\x06Launch\x12I\n" +
 	"\n" +
 	"FindLaunch\x12\".ae_grpc.v1alpha.FindLaunchRequest\x1a\x17.ae_grpc.v1alpha.Launch\x12^\n" +
 	"\rLeasePrograms\x12%.ae_grpc.v1alpha.LeaseProgramsRequest\x1a&.ae_grpc.v1alpha.LeaseProgramsResponse\x12U\n" +
@@ -4433,7 +4592,8 @@ const file_ae_grpc_v1alpha_proxy_service_proto_rawDesc = "" +
 	"\x14GetExperimentSummary\x12,.ae_grpc.v1alpha.GetExperimentSummaryRequest\x1a\".ae_grpc.v1alpha.ExperimentSummary\x12g\n" +
 	"\x10ListBestPrograms\x12(.ae_grpc.v1alpha.ListBestProgramsRequest\x1a).ae_grpc.v1alpha.ListBestProgramsResponse\x12`\n" +
 	"\x0eStopExperiment\x12&.ae_grpc.v1alpha.StopExperimentRequest\x1a&.ae_grpc.v1alpha.AlphaEvolveExperiment\x12G\n" +
-	"\tSetBudget\x12!.ae_grpc.v1alpha.SetBudgetRequest\x1a\x17.ae_grpc.v1alpha.Budget\x12M\n" +
+	"\tSetBudget\x12!.ae_grpc.v1alpha.SetBudgetRequest\x1a\x17.ae_grpc.v1alpha.Budget\x12V\n" +
+	"\tSetLabels\x12!.ae_grpc.v1alpha.SetLabelsRequest\x1a&.ae_grpc.v1alpha.AlphaEvolveExperiment\x12M\n" +
 	"\fChooseOrigin\x12$.ae_grpc.v1alpha.ChooseOriginRequest\x1a\x17.ae_grpc.v1alpha.Origin\x12G\n" +
 	"\tGetOrigin\x12!.ae_grpc.v1alpha.GetOriginRequest\x1a\x17.ae_grpc.v1alpha.Origin\x12^\n" +
 	"\rListAncestors\x12%.ae_grpc.v1alpha.ListAncestorsRequest\x1a&.ae_grpc.v1alpha.ListAncestorsResponse\x12m\n" +
@@ -4458,7 +4618,7 @@ func file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP() []byte {
 }
 
 var file_ae_grpc_v1alpha_proxy_service_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_ae_grpc_v1alpha_proxy_service_proto_msgTypes = make([]protoimpl.MessageInfo, 59)
+var file_ae_grpc_v1alpha_proxy_service_proto_msgTypes = make([]protoimpl.MessageInfo, 63)
 var file_ae_grpc_v1alpha_proxy_service_proto_goTypes = []any{
 	(Launch_State)(0),                             // 0: ae_grpc.v1alpha.Launch.State
 	(LeaseProgramsResponse_Outcome)(0),            // 1: ae_grpc.v1alpha.LeaseProgramsResponse.Outcome
@@ -4467,197 +4627,209 @@ var file_ae_grpc_v1alpha_proxy_service_proto_goTypes = []any{
 	(*Measurement)(nil),                           // 4: ae_grpc.v1alpha.Measurement
 	(*MeasuredProgram)(nil),                       // 5: ae_grpc.v1alpha.MeasuredProgram
 	(*LaunchExperimentRequest)(nil),               // 6: ae_grpc.v1alpha.LaunchExperimentRequest
-	(*Origin)(nil),                                // 7: ae_grpc.v1alpha.Origin
-	(*EvaluationSetup)(nil),                       // 8: ae_grpc.v1alpha.EvaluationSetup
-	(*FindLaunchRequest)(nil),                     // 9: ae_grpc.v1alpha.FindLaunchRequest
-	(*Launch)(nil),                                // 10: ae_grpc.v1alpha.Launch
-	(*Scoring)(nil),                               // 11: ae_grpc.v1alpha.Scoring
-	(*LeaseProgramsRequest)(nil),                  // 12: ae_grpc.v1alpha.LeaseProgramsRequest
-	(*LeaseProgramsResponse)(nil),                 // 13: ae_grpc.v1alpha.LeaseProgramsResponse
-	(*RenewLeaseRequest)(nil),                     // 14: ae_grpc.v1alpha.RenewLeaseRequest
-	(*RenewLeaseResponse)(nil),                    // 15: ae_grpc.v1alpha.RenewLeaseResponse
-	(*ReleaseLeaseRequest)(nil),                   // 16: ae_grpc.v1alpha.ReleaseLeaseRequest
-	(*ReleaseLeaseResponse)(nil),                  // 17: ae_grpc.v1alpha.ReleaseLeaseResponse
-	(*Lease)(nil),                                 // 18: ae_grpc.v1alpha.Lease
-	(*ListLeasesRequest)(nil),                     // 19: ae_grpc.v1alpha.ListLeasesRequest
-	(*ListLeasesResponse)(nil),                    // 20: ae_grpc.v1alpha.ListLeasesResponse
-	(*Result)(nil),                                // 21: ae_grpc.v1alpha.Result
-	(*RecordEvaluationsRequest)(nil),              // 22: ae_grpc.v1alpha.RecordEvaluationsRequest
-	(*Receipt)(nil),                               // 23: ae_grpc.v1alpha.Receipt
-	(*RecordEvaluationsResponse)(nil),             // 24: ae_grpc.v1alpha.RecordEvaluationsResponse
-	(*Submission)(nil),                            // 25: ae_grpc.v1alpha.Submission
-	(*BatchOutcome)(nil),                          // 26: ae_grpc.v1alpha.BatchOutcome
-	(*ListSubmissionsRequest)(nil),                // 27: ae_grpc.v1alpha.ListSubmissionsRequest
-	(*ListSubmissionsResponse)(nil),               // 28: ae_grpc.v1alpha.ListSubmissionsResponse
-	(*RetrySubmissionRequest)(nil),                // 29: ae_grpc.v1alpha.RetrySubmissionRequest
-	(*EndWaitsRequest)(nil),                       // 30: ae_grpc.v1alpha.EndWaitsRequest
-	(*EndWaitsResponse)(nil),                      // 31: ae_grpc.v1alpha.EndWaitsResponse
-	(*WatchExperimentRequest)(nil),                // 32: ae_grpc.v1alpha.WatchExperimentRequest
-	(*ExperimentEvent)(nil),                       // 33: ae_grpc.v1alpha.ExperimentEvent
-	(*GetExperimentSummaryRequest)(nil),           // 34: ae_grpc.v1alpha.GetExperimentSummaryRequest
-	(*ExperimentSummary)(nil),                     // 35: ae_grpc.v1alpha.ExperimentSummary
-	(*ListBestProgramsRequest)(nil),               // 36: ae_grpc.v1alpha.ListBestProgramsRequest
-	(*ListBestProgramsResponse)(nil),              // 37: ae_grpc.v1alpha.ListBestProgramsResponse
-	(*StopExperimentRequest)(nil),                 // 38: ae_grpc.v1alpha.StopExperimentRequest
-	(*SetBudgetRequest)(nil),                      // 39: ae_grpc.v1alpha.SetBudgetRequest
-	(*ChooseOriginRequest)(nil),                   // 40: ae_grpc.v1alpha.ChooseOriginRequest
-	(*GetOriginRequest)(nil),                      // 41: ae_grpc.v1alpha.GetOriginRequest
-	(*ListAncestorsRequest)(nil),                  // 42: ae_grpc.v1alpha.ListAncestorsRequest
-	(*ListAncestorsResponse)(nil),                 // 43: ae_grpc.v1alpha.ListAncestorsResponse
-	(*CompareExperimentsRequest)(nil),             // 44: ae_grpc.v1alpha.CompareExperimentsRequest
-	(*CompareExperimentsResponse)(nil),            // 45: ae_grpc.v1alpha.CompareExperimentsResponse
-	(*ListAttemptsRequest)(nil),                   // 46: ae_grpc.v1alpha.ListAttemptsRequest
-	(*ListAttemptsResponse)(nil),                  // 47: ae_grpc.v1alpha.ListAttemptsResponse
-	(*SummarizeAttemptsRequest)(nil),              // 48: ae_grpc.v1alpha.SummarizeAttemptsRequest
-	(*SummarizeAttemptsResponse)(nil),             // 49: ae_grpc.v1alpha.SummarizeAttemptsResponse
-	(*ListKnownExperimentsRequest)(nil),           // 50: ae_grpc.v1alpha.ListKnownExperimentsRequest
-	(*ListKnownExperimentsResponse)(nil),          // 51: ae_grpc.v1alpha.ListKnownExperimentsResponse
-	(*GetProxyStatusRequest)(nil),                 // 52: ae_grpc.v1alpha.GetProxyStatusRequest
-	(*ProxyStatus)(nil),                           // 53: ae_grpc.v1alpha.ProxyStatus
-	(*StopProxyRequest)(nil),                      // 54: ae_grpc.v1alpha.StopProxyRequest
-	(*StopProxyResponse)(nil),                     // 55: ae_grpc.v1alpha.StopProxyResponse
-	nil,                                           // 56: ae_grpc.v1alpha.LaunchExperimentRequest.LabelsEntry
-	(*Scoring_Metric)(nil),                        // 57: ae_grpc.v1alpha.Scoring.Metric
-	nil,                                           // 58: ae_grpc.v1alpha.LeaseProgramsRequest.LabelsEntry
-	(*ExperimentEvent_Stall)(nil),                 // 59: ae_grpc.v1alpha.ExperimentEvent.Stall
-	(*ExperimentSummary_Continuation)(nil),        // 60: ae_grpc.v1alpha.ExperimentSummary.Continuation
-	(*CompareExperimentsResponse_Run)(nil),        // 61: ae_grpc.v1alpha.CompareExperimentsResponse.Run
-	(*CompareExperimentsResponse_Difference)(nil), // 62: ae_grpc.v1alpha.CompareExperimentsResponse.Difference
-	(*AlphaEvolveProgram)(nil),                    // 63: ae_grpc.v1alpha.AlphaEvolveProgram
-	(*AlphaEvolveExperimentConfig)(nil),           // 64: ae_grpc.v1alpha.AlphaEvolveExperimentConfig
-	(*AlphaEvolveProgramContent)(nil),             // 65: ae_grpc.v1alpha.AlphaEvolveProgramContent
-	(*AlphaEvolveProgramEvaluation)(nil),          // 66: ae_grpc.v1alpha.AlphaEvolveProgramEvaluation
-	(*Budget)(nil),                                // 67: ae_grpc.v1alpha.Budget
-	(*durationpb.Duration)(nil),                   // 68: google.protobuf.Duration
-	(*Stop)(nil),                                  // 69: ae_grpc.v1alpha.Stop
-	(*timestamppb.Timestamp)(nil),                 // 70: google.protobuf.Timestamp
-	(ErrorReason)(0),                              // 71: ae_grpc.v1alpha.ErrorReason
-	(*status.Status)(nil),                         // 72: google.rpc.Status
-	(AlphaEvolveExperiment_State)(0),              // 73: ae_grpc.v1alpha.AlphaEvolveExperiment.State
-	(*AlphaEvolveExperiment)(nil),                 // 74: ae_grpc.v1alpha.AlphaEvolveExperiment
-	(*Spending)(nil),                              // 75: ae_grpc.v1alpha.Spending
-	(*Attempt)(nil),                               // 76: ae_grpc.v1alpha.Attempt
-	(*GeneratorRecord)(nil),                       // 77: ae_grpc.v1alpha.GeneratorRecord
+	(*BeginLaunchRequest)(nil),                    // 7: ae_grpc.v1alpha.BeginLaunchRequest
+	(*Origin)(nil),                                // 8: ae_grpc.v1alpha.Origin
+	(*EvaluationSetup)(nil),                       // 9: ae_grpc.v1alpha.EvaluationSetup
+	(*FindLaunchRequest)(nil),                     // 10: ae_grpc.v1alpha.FindLaunchRequest
+	(*Launch)(nil),                                // 11: ae_grpc.v1alpha.Launch
+	(*Scoring)(nil),                               // 12: ae_grpc.v1alpha.Scoring
+	(*LeaseProgramsRequest)(nil),                  // 13: ae_grpc.v1alpha.LeaseProgramsRequest
+	(*LeaseProgramsResponse)(nil),                 // 14: ae_grpc.v1alpha.LeaseProgramsResponse
+	(*RenewLeaseRequest)(nil),                     // 15: ae_grpc.v1alpha.RenewLeaseRequest
+	(*RenewLeaseResponse)(nil),                    // 16: ae_grpc.v1alpha.RenewLeaseResponse
+	(*ReleaseLeaseRequest)(nil),                   // 17: ae_grpc.v1alpha.ReleaseLeaseRequest
+	(*ReleaseLeaseResponse)(nil),                  // 18: ae_grpc.v1alpha.ReleaseLeaseResponse
+	(*Lease)(nil),                                 // 19: ae_grpc.v1alpha.Lease
+	(*ListLeasesRequest)(nil),                     // 20: ae_grpc.v1alpha.ListLeasesRequest
+	(*ListLeasesResponse)(nil),                    // 21: ae_grpc.v1alpha.ListLeasesResponse
+	(*Result)(nil),                                // 22: ae_grpc.v1alpha.Result
+	(*RecordEvaluationsRequest)(nil),              // 23: ae_grpc.v1alpha.RecordEvaluationsRequest
+	(*Receipt)(nil),                               // 24: ae_grpc.v1alpha.Receipt
+	(*RecordEvaluationsResponse)(nil),             // 25: ae_grpc.v1alpha.RecordEvaluationsResponse
+	(*Submission)(nil),                            // 26: ae_grpc.v1alpha.Submission
+	(*BatchOutcome)(nil),                          // 27: ae_grpc.v1alpha.BatchOutcome
+	(*ListSubmissionsRequest)(nil),                // 28: ae_grpc.v1alpha.ListSubmissionsRequest
+	(*ListSubmissionsResponse)(nil),               // 29: ae_grpc.v1alpha.ListSubmissionsResponse
+	(*RetrySubmissionRequest)(nil),                // 30: ae_grpc.v1alpha.RetrySubmissionRequest
+	(*EndWaitsRequest)(nil),                       // 31: ae_grpc.v1alpha.EndWaitsRequest
+	(*EndWaitsResponse)(nil),                      // 32: ae_grpc.v1alpha.EndWaitsResponse
+	(*WatchExperimentRequest)(nil),                // 33: ae_grpc.v1alpha.WatchExperimentRequest
+	(*ExperimentEvent)(nil),                       // 34: ae_grpc.v1alpha.ExperimentEvent
+	(*GetExperimentSummaryRequest)(nil),           // 35: ae_grpc.v1alpha.GetExperimentSummaryRequest
+	(*ExperimentSummary)(nil),                     // 36: ae_grpc.v1alpha.ExperimentSummary
+	(*ListBestProgramsRequest)(nil),               // 37: ae_grpc.v1alpha.ListBestProgramsRequest
+	(*ListBestProgramsResponse)(nil),              // 38: ae_grpc.v1alpha.ListBestProgramsResponse
+	(*StopExperimentRequest)(nil),                 // 39: ae_grpc.v1alpha.StopExperimentRequest
+	(*SetBudgetRequest)(nil),                      // 40: ae_grpc.v1alpha.SetBudgetRequest
+	(*SetLabelsRequest)(nil),                      // 41: ae_grpc.v1alpha.SetLabelsRequest
+	(*ChooseOriginRequest)(nil),                   // 42: ae_grpc.v1alpha.ChooseOriginRequest
+	(*GetOriginRequest)(nil),                      // 43: ae_grpc.v1alpha.GetOriginRequest
+	(*ListAncestorsRequest)(nil),                  // 44: ae_grpc.v1alpha.ListAncestorsRequest
+	(*ListAncestorsResponse)(nil),                 // 45: ae_grpc.v1alpha.ListAncestorsResponse
+	(*CompareExperimentsRequest)(nil),             // 46: ae_grpc.v1alpha.CompareExperimentsRequest
+	(*CompareExperimentsResponse)(nil),            // 47: ae_grpc.v1alpha.CompareExperimentsResponse
+	(*ListAttemptsRequest)(nil),                   // 48: ae_grpc.v1alpha.ListAttemptsRequest
+	(*ListAttemptsResponse)(nil),                  // 49: ae_grpc.v1alpha.ListAttemptsResponse
+	(*SummarizeAttemptsRequest)(nil),              // 50: ae_grpc.v1alpha.SummarizeAttemptsRequest
+	(*SummarizeAttemptsResponse)(nil),             // 51: ae_grpc.v1alpha.SummarizeAttemptsResponse
+	(*ListKnownExperimentsRequest)(nil),           // 52: ae_grpc.v1alpha.ListKnownExperimentsRequest
+	(*ListKnownExperimentsResponse)(nil),          // 53: ae_grpc.v1alpha.ListKnownExperimentsResponse
+	(*GetProxyStatusRequest)(nil),                 // 54: ae_grpc.v1alpha.GetProxyStatusRequest
+	(*ProxyStatus)(nil),                           // 55: ae_grpc.v1alpha.ProxyStatus
+	(*StopProxyRequest)(nil),                      // 56: ae_grpc.v1alpha.StopProxyRequest
+	(*StopProxyResponse)(nil),                     // 57: ae_grpc.v1alpha.StopProxyResponse
+	nil,                                           // 58: ae_grpc.v1alpha.LaunchExperimentRequest.LabelsEntry
+	(*Scoring_Metric)(nil),                        // 59: ae_grpc.v1alpha.Scoring.Metric
+	nil,                                           // 60: ae_grpc.v1alpha.LeaseProgramsRequest.LabelsEntry
+	(*ExperimentEvent_Stall)(nil),                 // 61: ae_grpc.v1alpha.ExperimentEvent.Stall
+	(*ExperimentSummary_Continuation)(nil),        // 62: ae_grpc.v1alpha.ExperimentSummary.Continuation
+	nil,                                           // 63: ae_grpc.v1alpha.SetLabelsRequest.LabelsEntry
+	(*CompareExperimentsResponse_Run)(nil),        // 64: ae_grpc.v1alpha.CompareExperimentsResponse.Run
+	(*CompareExperimentsResponse_Difference)(nil), // 65: ae_grpc.v1alpha.CompareExperimentsResponse.Difference
+	nil,                                  // 66: ae_grpc.v1alpha.ListKnownExperimentsRequest.LabelsEntry
+	(*AlphaEvolveProgram)(nil),           // 67: ae_grpc.v1alpha.AlphaEvolveProgram
+	(*AlphaEvolveExperimentConfig)(nil),  // 68: ae_grpc.v1alpha.AlphaEvolveExperimentConfig
+	(*AlphaEvolveProgramContent)(nil),    // 69: ae_grpc.v1alpha.AlphaEvolveProgramContent
+	(*AlphaEvolveProgramEvaluation)(nil), // 70: ae_grpc.v1alpha.AlphaEvolveProgramEvaluation
+	(*Budget)(nil),                       // 71: ae_grpc.v1alpha.Budget
+	(*durationpb.Duration)(nil),          // 72: google.protobuf.Duration
+	(*Stop)(nil),                         // 73: ae_grpc.v1alpha.Stop
+	(*timestamppb.Timestamp)(nil),        // 74: google.protobuf.Timestamp
+	(ErrorReason)(0),                     // 75: ae_grpc.v1alpha.ErrorReason
+	(*status.Status)(nil),                // 76: google.rpc.Status
+	(AlphaEvolveExperiment_State)(0),     // 77: ae_grpc.v1alpha.AlphaEvolveExperiment.State
+	(*AlphaEvolveExperiment)(nil),        // 78: ae_grpc.v1alpha.AlphaEvolveExperiment
+	(*Spending)(nil),                     // 79: ae_grpc.v1alpha.Spending
+	(*Attempt)(nil),                      // 80: ae_grpc.v1alpha.Attempt
+	(*GeneratorRecord)(nil),              // 81: ae_grpc.v1alpha.GeneratorRecord
+	(*longrunningpb.Operation)(nil),      // 82: google.longrunning.Operation
 }
 var file_ae_grpc_v1alpha_proxy_service_proto_depIdxs = []int32{
-	63, // 0: ae_grpc.v1alpha.MeasuredProgram.program:type_name -> ae_grpc.v1alpha.AlphaEvolveProgram
+	67, // 0: ae_grpc.v1alpha.MeasuredProgram.program:type_name -> ae_grpc.v1alpha.AlphaEvolveProgram
 	4,  // 1: ae_grpc.v1alpha.MeasuredProgram.measurements:type_name -> ae_grpc.v1alpha.Measurement
-	64, // 2: ae_grpc.v1alpha.LaunchExperimentRequest.config:type_name -> ae_grpc.v1alpha.AlphaEvolveExperimentConfig
-	65, // 3: ae_grpc.v1alpha.LaunchExperimentRequest.seed:type_name -> ae_grpc.v1alpha.AlphaEvolveProgramContent
-	66, // 4: ae_grpc.v1alpha.LaunchExperimentRequest.seed_evaluation:type_name -> ae_grpc.v1alpha.AlphaEvolveProgramEvaluation
+	68, // 2: ae_grpc.v1alpha.LaunchExperimentRequest.config:type_name -> ae_grpc.v1alpha.AlphaEvolveExperimentConfig
+	69, // 3: ae_grpc.v1alpha.LaunchExperimentRequest.seed:type_name -> ae_grpc.v1alpha.AlphaEvolveProgramContent
+	70, // 4: ae_grpc.v1alpha.LaunchExperimentRequest.seed_evaluation:type_name -> ae_grpc.v1alpha.AlphaEvolveProgramEvaluation
 	4,  // 5: ae_grpc.v1alpha.LaunchExperimentRequest.seed_measurements:type_name -> ae_grpc.v1alpha.Measurement
-	8,  // 6: ae_grpc.v1alpha.LaunchExperimentRequest.evaluation_setup:type_name -> ae_grpc.v1alpha.EvaluationSetup
-	67, // 7: ae_grpc.v1alpha.LaunchExperimentRequest.budget:type_name -> ae_grpc.v1alpha.Budget
-	7,  // 8: ae_grpc.v1alpha.LaunchExperimentRequest.origin:type_name -> ae_grpc.v1alpha.Origin
-	56, // 9: ae_grpc.v1alpha.LaunchExperimentRequest.labels:type_name -> ae_grpc.v1alpha.LaunchExperimentRequest.LabelsEntry
-	5,  // 10: ae_grpc.v1alpha.Origin.programs:type_name -> ae_grpc.v1alpha.MeasuredProgram
-	5,  // 11: ae_grpc.v1alpha.Origin.ancestors:type_name -> ae_grpc.v1alpha.MeasuredProgram
-	5,  // 12: ae_grpc.v1alpha.Origin.base:type_name -> ae_grpc.v1alpha.MeasuredProgram
-	68, // 13: ae_grpc.v1alpha.EvaluationSetup.timeout:type_name -> google.protobuf.Duration
-	0,  // 14: ae_grpc.v1alpha.Launch.state:type_name -> ae_grpc.v1alpha.Launch.State
-	57, // 15: ae_grpc.v1alpha.Scoring.metrics:type_name -> ae_grpc.v1alpha.Scoring.Metric
-	68, // 16: ae_grpc.v1alpha.LeaseProgramsRequest.lease_duration:type_name -> google.protobuf.Duration
-	68, // 17: ae_grpc.v1alpha.LeaseProgramsRequest.max_wait:type_name -> google.protobuf.Duration
-	58, // 18: ae_grpc.v1alpha.LeaseProgramsRequest.labels:type_name -> ae_grpc.v1alpha.LeaseProgramsRequest.LabelsEntry
-	1,  // 19: ae_grpc.v1alpha.LeaseProgramsResponse.outcome:type_name -> ae_grpc.v1alpha.LeaseProgramsResponse.Outcome
-	63, // 20: ae_grpc.v1alpha.LeaseProgramsResponse.programs:type_name -> ae_grpc.v1alpha.AlphaEvolveProgram
-	68, // 21: ae_grpc.v1alpha.LeaseProgramsResponse.lease_duration:type_name -> google.protobuf.Duration
-	68, // 22: ae_grpc.v1alpha.LeaseProgramsResponse.idle_time:type_name -> google.protobuf.Duration
-	69, // 23: ae_grpc.v1alpha.LeaseProgramsResponse.stop:type_name -> ae_grpc.v1alpha.Stop
-	68, // 24: ae_grpc.v1alpha.RenewLeaseRequest.lease_duration:type_name -> google.protobuf.Duration
-	70, // 25: ae_grpc.v1alpha.RenewLeaseResponse.expire_time:type_name -> google.protobuf.Timestamp
-	70, // 26: ae_grpc.v1alpha.Lease.expire_time:type_name -> google.protobuf.Timestamp
-	18, // 27: ae_grpc.v1alpha.ListLeasesResponse.leases:type_name -> ae_grpc.v1alpha.Lease
-	4,  // 28: ae_grpc.v1alpha.Result.measurements:type_name -> ae_grpc.v1alpha.Measurement
-	66, // 29: ae_grpc.v1alpha.Result.evaluation:type_name -> ae_grpc.v1alpha.AlphaEvolveProgramEvaluation
-	21, // 30: ae_grpc.v1alpha.RecordEvaluationsRequest.results:type_name -> ae_grpc.v1alpha.Result
-	2,  // 31: ae_grpc.v1alpha.Receipt.outcome:type_name -> ae_grpc.v1alpha.Receipt.Outcome
-	71, // 32: ae_grpc.v1alpha.Receipt.reason:type_name -> ae_grpc.v1alpha.ErrorReason
-	23, // 33: ae_grpc.v1alpha.RecordEvaluationsResponse.receipts:type_name -> ae_grpc.v1alpha.Receipt
-	3,  // 34: ae_grpc.v1alpha.Submission.state:type_name -> ae_grpc.v1alpha.Submission.State
-	66, // 35: ae_grpc.v1alpha.Submission.evaluation:type_name -> ae_grpc.v1alpha.AlphaEvolveProgramEvaluation
-	72, // 36: ae_grpc.v1alpha.Submission.error:type_name -> google.rpc.Status
-	70, // 37: ae_grpc.v1alpha.Submission.create_time:type_name -> google.protobuf.Timestamp
-	3,  // 38: ae_grpc.v1alpha.BatchOutcome.states:type_name -> ae_grpc.v1alpha.Submission.State
-	3,  // 39: ae_grpc.v1alpha.ListSubmissionsRequest.state:type_name -> ae_grpc.v1alpha.Submission.State
-	25, // 40: ae_grpc.v1alpha.ListSubmissionsResponse.submissions:type_name -> ae_grpc.v1alpha.Submission
-	73, // 41: ae_grpc.v1alpha.ExperimentEvent.state:type_name -> ae_grpc.v1alpha.AlphaEvolveExperiment.State
-	63, // 42: ae_grpc.v1alpha.ExperimentEvent.completed:type_name -> ae_grpc.v1alpha.AlphaEvolveProgram
-	25, // 43: ae_grpc.v1alpha.ExperimentEvent.rejected:type_name -> ae_grpc.v1alpha.Submission
-	59, // 44: ae_grpc.v1alpha.ExperimentEvent.stall:type_name -> ae_grpc.v1alpha.ExperimentEvent.Stall
-	69, // 45: ae_grpc.v1alpha.ExperimentEvent.stop:type_name -> ae_grpc.v1alpha.Stop
-	4,  // 46: ae_grpc.v1alpha.ExperimentEvent.measurements:type_name -> ae_grpc.v1alpha.Measurement
-	74, // 47: ae_grpc.v1alpha.ExperimentSummary.experiment:type_name -> ae_grpc.v1alpha.AlphaEvolveExperiment
-	11, // 48: ae_grpc.v1alpha.ExperimentSummary.scoring:type_name -> ae_grpc.v1alpha.Scoring
-	8,  // 49: ae_grpc.v1alpha.ExperimentSummary.evaluation_setup:type_name -> ae_grpc.v1alpha.EvaluationSetup
-	5,  // 50: ae_grpc.v1alpha.ExperimentSummary.seed:type_name -> ae_grpc.v1alpha.MeasuredProgram
-	5,  // 51: ae_grpc.v1alpha.ExperimentSummary.best:type_name -> ae_grpc.v1alpha.MeasuredProgram
-	67, // 52: ae_grpc.v1alpha.ExperimentSummary.budget:type_name -> ae_grpc.v1alpha.Budget
-	75, // 53: ae_grpc.v1alpha.ExperimentSummary.spending:type_name -> ae_grpc.v1alpha.Spending
-	60, // 54: ae_grpc.v1alpha.ExperimentSummary.continuation:type_name -> ae_grpc.v1alpha.ExperimentSummary.Continuation
-	5,  // 55: ae_grpc.v1alpha.ListBestProgramsResponse.programs:type_name -> ae_grpc.v1alpha.MeasuredProgram
-	67, // 56: ae_grpc.v1alpha.SetBudgetRequest.budget:type_name -> ae_grpc.v1alpha.Budget
-	5,  // 57: ae_grpc.v1alpha.ListAncestorsResponse.programs:type_name -> ae_grpc.v1alpha.MeasuredProgram
-	61, // 58: ae_grpc.v1alpha.CompareExperimentsResponse.runs:type_name -> ae_grpc.v1alpha.CompareExperimentsResponse.Run
-	62, // 59: ae_grpc.v1alpha.CompareExperimentsResponse.differences:type_name -> ae_grpc.v1alpha.CompareExperimentsResponse.Difference
-	76, // 60: ae_grpc.v1alpha.ListAttemptsResponse.attempts:type_name -> ae_grpc.v1alpha.Attempt
-	77, // 61: ae_grpc.v1alpha.SummarizeAttemptsResponse.generators:type_name -> ae_grpc.v1alpha.GeneratorRecord
-	74, // 62: ae_grpc.v1alpha.ListKnownExperimentsResponse.alpha_evolve_experiments:type_name -> ae_grpc.v1alpha.AlphaEvolveExperiment
-	4,  // 63: ae_grpc.v1alpha.ExperimentSummary.Continuation.base_measurements:type_name -> ae_grpc.v1alpha.Measurement
-	35, // 64: ae_grpc.v1alpha.CompareExperimentsResponse.Run.summary:type_name -> ae_grpc.v1alpha.ExperimentSummary
-	6,  // 65: ae_grpc.v1alpha.ProxyService.LaunchExperiment:input_type -> ae_grpc.v1alpha.LaunchExperimentRequest
-	9,  // 66: ae_grpc.v1alpha.ProxyService.FindLaunch:input_type -> ae_grpc.v1alpha.FindLaunchRequest
-	12, // 67: ae_grpc.v1alpha.ProxyService.LeasePrograms:input_type -> ae_grpc.v1alpha.LeaseProgramsRequest
-	14, // 68: ae_grpc.v1alpha.ProxyService.RenewLease:input_type -> ae_grpc.v1alpha.RenewLeaseRequest
-	16, // 69: ae_grpc.v1alpha.ProxyService.ReleaseLease:input_type -> ae_grpc.v1alpha.ReleaseLeaseRequest
-	19, // 70: ae_grpc.v1alpha.ProxyService.ListLeases:input_type -> ae_grpc.v1alpha.ListLeasesRequest
-	22, // 71: ae_grpc.v1alpha.ProxyService.RecordEvaluations:input_type -> ae_grpc.v1alpha.RecordEvaluationsRequest
-	27, // 72: ae_grpc.v1alpha.ProxyService.ListSubmissions:input_type -> ae_grpc.v1alpha.ListSubmissionsRequest
-	29, // 73: ae_grpc.v1alpha.ProxyService.RetrySubmission:input_type -> ae_grpc.v1alpha.RetrySubmissionRequest
-	30, // 74: ae_grpc.v1alpha.ProxyService.EndWaits:input_type -> ae_grpc.v1alpha.EndWaitsRequest
-	32, // 75: ae_grpc.v1alpha.ProxyService.WatchExperiment:input_type -> ae_grpc.v1alpha.WatchExperimentRequest
-	34, // 76: ae_grpc.v1alpha.ProxyService.GetExperimentSummary:input_type -> ae_grpc.v1alpha.GetExperimentSummaryRequest
-	36, // 77: ae_grpc.v1alpha.ProxyService.ListBestPrograms:input_type -> ae_grpc.v1alpha.ListBestProgramsRequest
-	38, // 78: ae_grpc.v1alpha.ProxyService.StopExperiment:input_type -> ae_grpc.v1alpha.StopExperimentRequest
-	39, // 79: ae_grpc.v1alpha.ProxyService.SetBudget:input_type -> ae_grpc.v1alpha.SetBudgetRequest
-	40, // 80: ae_grpc.v1alpha.ProxyService.ChooseOrigin:input_type -> ae_grpc.v1alpha.ChooseOriginRequest
-	41, // 81: ae_grpc.v1alpha.ProxyService.GetOrigin:input_type -> ae_grpc.v1alpha.GetOriginRequest
-	42, // 82: ae_grpc.v1alpha.ProxyService.ListAncestors:input_type -> ae_grpc.v1alpha.ListAncestorsRequest
-	44, // 83: ae_grpc.v1alpha.ProxyService.CompareExperiments:input_type -> ae_grpc.v1alpha.CompareExperimentsRequest
-	46, // 84: ae_grpc.v1alpha.ProxyService.ListAttempts:input_type -> ae_grpc.v1alpha.ListAttemptsRequest
-	48, // 85: ae_grpc.v1alpha.ProxyService.SummarizeAttempts:input_type -> ae_grpc.v1alpha.SummarizeAttemptsRequest
-	50, // 86: ae_grpc.v1alpha.ProxyService.ListKnownExperiments:input_type -> ae_grpc.v1alpha.ListKnownExperimentsRequest
-	52, // 87: ae_grpc.v1alpha.ProxyService.GetProxyStatus:input_type -> ae_grpc.v1alpha.GetProxyStatusRequest
-	54, // 88: ae_grpc.v1alpha.ProxyService.StopProxy:input_type -> ae_grpc.v1alpha.StopProxyRequest
-	10, // 89: ae_grpc.v1alpha.ProxyService.LaunchExperiment:output_type -> ae_grpc.v1alpha.Launch
-	10, // 90: ae_grpc.v1alpha.ProxyService.FindLaunch:output_type -> ae_grpc.v1alpha.Launch
-	13, // 91: ae_grpc.v1alpha.ProxyService.LeasePrograms:output_type -> ae_grpc.v1alpha.LeaseProgramsResponse
-	15, // 92: ae_grpc.v1alpha.ProxyService.RenewLease:output_type -> ae_grpc.v1alpha.RenewLeaseResponse
-	17, // 93: ae_grpc.v1alpha.ProxyService.ReleaseLease:output_type -> ae_grpc.v1alpha.ReleaseLeaseResponse
-	20, // 94: ae_grpc.v1alpha.ProxyService.ListLeases:output_type -> ae_grpc.v1alpha.ListLeasesResponse
-	24, // 95: ae_grpc.v1alpha.ProxyService.RecordEvaluations:output_type -> ae_grpc.v1alpha.RecordEvaluationsResponse
-	28, // 96: ae_grpc.v1alpha.ProxyService.ListSubmissions:output_type -> ae_grpc.v1alpha.ListSubmissionsResponse
-	25, // 97: ae_grpc.v1alpha.ProxyService.RetrySubmission:output_type -> ae_grpc.v1alpha.Submission
-	31, // 98: ae_grpc.v1alpha.ProxyService.EndWaits:output_type -> ae_grpc.v1alpha.EndWaitsResponse
-	33, // 99: ae_grpc.v1alpha.ProxyService.WatchExperiment:output_type -> ae_grpc.v1alpha.ExperimentEvent
-	35, // 100: ae_grpc.v1alpha.ProxyService.GetExperimentSummary:output_type -> ae_grpc.v1alpha.ExperimentSummary
-	37, // 101: ae_grpc.v1alpha.ProxyService.ListBestPrograms:output_type -> ae_grpc.v1alpha.ListBestProgramsResponse
-	74, // 102: ae_grpc.v1alpha.ProxyService.StopExperiment:output_type -> ae_grpc.v1alpha.AlphaEvolveExperiment
-	67, // 103: ae_grpc.v1alpha.ProxyService.SetBudget:output_type -> ae_grpc.v1alpha.Budget
-	7,  // 104: ae_grpc.v1alpha.ProxyService.ChooseOrigin:output_type -> ae_grpc.v1alpha.Origin
-	7,  // 105: ae_grpc.v1alpha.ProxyService.GetOrigin:output_type -> ae_grpc.v1alpha.Origin
-	43, // 106: ae_grpc.v1alpha.ProxyService.ListAncestors:output_type -> ae_grpc.v1alpha.ListAncestorsResponse
-	45, // 107: ae_grpc.v1alpha.ProxyService.CompareExperiments:output_type -> ae_grpc.v1alpha.CompareExperimentsResponse
-	47, // 108: ae_grpc.v1alpha.ProxyService.ListAttempts:output_type -> ae_grpc.v1alpha.ListAttemptsResponse
-	49, // 109: ae_grpc.v1alpha.ProxyService.SummarizeAttempts:output_type -> ae_grpc.v1alpha.SummarizeAttemptsResponse
-	51, // 110: ae_grpc.v1alpha.ProxyService.ListKnownExperiments:output_type -> ae_grpc.v1alpha.ListKnownExperimentsResponse
-	53, // 111: ae_grpc.v1alpha.ProxyService.GetProxyStatus:output_type -> ae_grpc.v1alpha.ProxyStatus
-	55, // 112: ae_grpc.v1alpha.ProxyService.StopProxy:output_type -> ae_grpc.v1alpha.StopProxyResponse
-	89, // [89:113] is the sub-list for method output_type
-	65, // [65:89] is the sub-list for method input_type
-	65, // [65:65] is the sub-list for extension type_name
-	65, // [65:65] is the sub-list for extension extendee
-	0,  // [0:65] is the sub-list for field type_name
+	9,  // 6: ae_grpc.v1alpha.LaunchExperimentRequest.evaluation_setup:type_name -> ae_grpc.v1alpha.EvaluationSetup
+	71, // 7: ae_grpc.v1alpha.LaunchExperimentRequest.budget:type_name -> ae_grpc.v1alpha.Budget
+	8,  // 8: ae_grpc.v1alpha.LaunchExperimentRequest.origin:type_name -> ae_grpc.v1alpha.Origin
+	58, // 9: ae_grpc.v1alpha.LaunchExperimentRequest.labels:type_name -> ae_grpc.v1alpha.LaunchExperimentRequest.LabelsEntry
+	6,  // 10: ae_grpc.v1alpha.BeginLaunchRequest.launch:type_name -> ae_grpc.v1alpha.LaunchExperimentRequest
+	5,  // 11: ae_grpc.v1alpha.Origin.programs:type_name -> ae_grpc.v1alpha.MeasuredProgram
+	5,  // 12: ae_grpc.v1alpha.Origin.ancestors:type_name -> ae_grpc.v1alpha.MeasuredProgram
+	5,  // 13: ae_grpc.v1alpha.Origin.base:type_name -> ae_grpc.v1alpha.MeasuredProgram
+	72, // 14: ae_grpc.v1alpha.EvaluationSetup.timeout:type_name -> google.protobuf.Duration
+	0,  // 15: ae_grpc.v1alpha.Launch.state:type_name -> ae_grpc.v1alpha.Launch.State
+	59, // 16: ae_grpc.v1alpha.Scoring.metrics:type_name -> ae_grpc.v1alpha.Scoring.Metric
+	72, // 17: ae_grpc.v1alpha.LeaseProgramsRequest.lease_duration:type_name -> google.protobuf.Duration
+	72, // 18: ae_grpc.v1alpha.LeaseProgramsRequest.max_wait:type_name -> google.protobuf.Duration
+	60, // 19: ae_grpc.v1alpha.LeaseProgramsRequest.labels:type_name -> ae_grpc.v1alpha.LeaseProgramsRequest.LabelsEntry
+	1,  // 20: ae_grpc.v1alpha.LeaseProgramsResponse.outcome:type_name -> ae_grpc.v1alpha.LeaseProgramsResponse.Outcome
+	67, // 21: ae_grpc.v1alpha.LeaseProgramsResponse.programs:type_name -> ae_grpc.v1alpha.AlphaEvolveProgram
+	72, // 22: ae_grpc.v1alpha.LeaseProgramsResponse.lease_duration:type_name -> google.protobuf.Duration
+	72, // 23: ae_grpc.v1alpha.LeaseProgramsResponse.idle_time:type_name -> google.protobuf.Duration
+	73, // 24: ae_grpc.v1alpha.LeaseProgramsResponse.stop:type_name -> ae_grpc.v1alpha.Stop
+	72, // 25: ae_grpc.v1alpha.RenewLeaseRequest.lease_duration:type_name -> google.protobuf.Duration
+	74, // 26: ae_grpc.v1alpha.RenewLeaseResponse.expire_time:type_name -> google.protobuf.Timestamp
+	74, // 27: ae_grpc.v1alpha.Lease.expire_time:type_name -> google.protobuf.Timestamp
+	19, // 28: ae_grpc.v1alpha.ListLeasesResponse.leases:type_name -> ae_grpc.v1alpha.Lease
+	4,  // 29: ae_grpc.v1alpha.Result.measurements:type_name -> ae_grpc.v1alpha.Measurement
+	70, // 30: ae_grpc.v1alpha.Result.evaluation:type_name -> ae_grpc.v1alpha.AlphaEvolveProgramEvaluation
+	22, // 31: ae_grpc.v1alpha.RecordEvaluationsRequest.results:type_name -> ae_grpc.v1alpha.Result
+	2,  // 32: ae_grpc.v1alpha.Receipt.outcome:type_name -> ae_grpc.v1alpha.Receipt.Outcome
+	75, // 33: ae_grpc.v1alpha.Receipt.reason:type_name -> ae_grpc.v1alpha.ErrorReason
+	24, // 34: ae_grpc.v1alpha.RecordEvaluationsResponse.receipts:type_name -> ae_grpc.v1alpha.Receipt
+	3,  // 35: ae_grpc.v1alpha.Submission.state:type_name -> ae_grpc.v1alpha.Submission.State
+	70, // 36: ae_grpc.v1alpha.Submission.evaluation:type_name -> ae_grpc.v1alpha.AlphaEvolveProgramEvaluation
+	76, // 37: ae_grpc.v1alpha.Submission.error:type_name -> google.rpc.Status
+	74, // 38: ae_grpc.v1alpha.Submission.create_time:type_name -> google.protobuf.Timestamp
+	3,  // 39: ae_grpc.v1alpha.BatchOutcome.states:type_name -> ae_grpc.v1alpha.Submission.State
+	3,  // 40: ae_grpc.v1alpha.ListSubmissionsRequest.state:type_name -> ae_grpc.v1alpha.Submission.State
+	26, // 41: ae_grpc.v1alpha.ListSubmissionsResponse.submissions:type_name -> ae_grpc.v1alpha.Submission
+	77, // 42: ae_grpc.v1alpha.ExperimentEvent.state:type_name -> ae_grpc.v1alpha.AlphaEvolveExperiment.State
+	67, // 43: ae_grpc.v1alpha.ExperimentEvent.completed:type_name -> ae_grpc.v1alpha.AlphaEvolveProgram
+	26, // 44: ae_grpc.v1alpha.ExperimentEvent.rejected:type_name -> ae_grpc.v1alpha.Submission
+	61, // 45: ae_grpc.v1alpha.ExperimentEvent.stall:type_name -> ae_grpc.v1alpha.ExperimentEvent.Stall
+	73, // 46: ae_grpc.v1alpha.ExperimentEvent.stop:type_name -> ae_grpc.v1alpha.Stop
+	4,  // 47: ae_grpc.v1alpha.ExperimentEvent.measurements:type_name -> ae_grpc.v1alpha.Measurement
+	78, // 48: ae_grpc.v1alpha.ExperimentSummary.experiment:type_name -> ae_grpc.v1alpha.AlphaEvolveExperiment
+	12, // 49: ae_grpc.v1alpha.ExperimentSummary.scoring:type_name -> ae_grpc.v1alpha.Scoring
+	9,  // 50: ae_grpc.v1alpha.ExperimentSummary.evaluation_setup:type_name -> ae_grpc.v1alpha.EvaluationSetup
+	5,  // 51: ae_grpc.v1alpha.ExperimentSummary.seed:type_name -> ae_grpc.v1alpha.MeasuredProgram
+	5,  // 52: ae_grpc.v1alpha.ExperimentSummary.best:type_name -> ae_grpc.v1alpha.MeasuredProgram
+	71, // 53: ae_grpc.v1alpha.ExperimentSummary.budget:type_name -> ae_grpc.v1alpha.Budget
+	79, // 54: ae_grpc.v1alpha.ExperimentSummary.spending:type_name -> ae_grpc.v1alpha.Spending
+	62, // 55: ae_grpc.v1alpha.ExperimentSummary.continuation:type_name -> ae_grpc.v1alpha.ExperimentSummary.Continuation
+	5,  // 56: ae_grpc.v1alpha.ListBestProgramsResponse.programs:type_name -> ae_grpc.v1alpha.MeasuredProgram
+	71, // 57: ae_grpc.v1alpha.SetBudgetRequest.budget:type_name -> ae_grpc.v1alpha.Budget
+	63, // 58: ae_grpc.v1alpha.SetLabelsRequest.labels:type_name -> ae_grpc.v1alpha.SetLabelsRequest.LabelsEntry
+	5,  // 59: ae_grpc.v1alpha.ListAncestorsResponse.programs:type_name -> ae_grpc.v1alpha.MeasuredProgram
+	64, // 60: ae_grpc.v1alpha.CompareExperimentsResponse.runs:type_name -> ae_grpc.v1alpha.CompareExperimentsResponse.Run
+	65, // 61: ae_grpc.v1alpha.CompareExperimentsResponse.differences:type_name -> ae_grpc.v1alpha.CompareExperimentsResponse.Difference
+	80, // 62: ae_grpc.v1alpha.ListAttemptsResponse.attempts:type_name -> ae_grpc.v1alpha.Attempt
+	81, // 63: ae_grpc.v1alpha.SummarizeAttemptsResponse.generators:type_name -> ae_grpc.v1alpha.GeneratorRecord
+	66, // 64: ae_grpc.v1alpha.ListKnownExperimentsRequest.labels:type_name -> ae_grpc.v1alpha.ListKnownExperimentsRequest.LabelsEntry
+	78, // 65: ae_grpc.v1alpha.ListKnownExperimentsResponse.alpha_evolve_experiments:type_name -> ae_grpc.v1alpha.AlphaEvolveExperiment
+	4,  // 66: ae_grpc.v1alpha.ExperimentSummary.Continuation.base_measurements:type_name -> ae_grpc.v1alpha.Measurement
+	36, // 67: ae_grpc.v1alpha.CompareExperimentsResponse.Run.summary:type_name -> ae_grpc.v1alpha.ExperimentSummary
+	6,  // 68: ae_grpc.v1alpha.ProxyService.LaunchExperiment:input_type -> ae_grpc.v1alpha.LaunchExperimentRequest
+	7,  // 69: ae_grpc.v1alpha.ProxyService.BeginLaunch:input_type -> ae_grpc.v1alpha.BeginLaunchRequest
+	10, // 70: ae_grpc.v1alpha.ProxyService.FindLaunch:input_type -> ae_grpc.v1alpha.FindLaunchRequest
+	13, // 71: ae_grpc.v1alpha.ProxyService.LeasePrograms:input_type -> ae_grpc.v1alpha.LeaseProgramsRequest
+	15, // 72: ae_grpc.v1alpha.ProxyService.RenewLease:input_type -> ae_grpc.v1alpha.RenewLeaseRequest
+	17, // 73: ae_grpc.v1alpha.ProxyService.ReleaseLease:input_type -> ae_grpc.v1alpha.ReleaseLeaseRequest
+	20, // 74: ae_grpc.v1alpha.ProxyService.ListLeases:input_type -> ae_grpc.v1alpha.ListLeasesRequest
+	23, // 75: ae_grpc.v1alpha.ProxyService.RecordEvaluations:input_type -> ae_grpc.v1alpha.RecordEvaluationsRequest
+	28, // 76: ae_grpc.v1alpha.ProxyService.ListSubmissions:input_type -> ae_grpc.v1alpha.ListSubmissionsRequest
+	30, // 77: ae_grpc.v1alpha.ProxyService.RetrySubmission:input_type -> ae_grpc.v1alpha.RetrySubmissionRequest
+	31, // 78: ae_grpc.v1alpha.ProxyService.EndWaits:input_type -> ae_grpc.v1alpha.EndWaitsRequest
+	33, // 79: ae_grpc.v1alpha.ProxyService.WatchExperiment:input_type -> ae_grpc.v1alpha.WatchExperimentRequest
+	35, // 80: ae_grpc.v1alpha.ProxyService.GetExperimentSummary:input_type -> ae_grpc.v1alpha.GetExperimentSummaryRequest
+	37, // 81: ae_grpc.v1alpha.ProxyService.ListBestPrograms:input_type -> ae_grpc.v1alpha.ListBestProgramsRequest
+	39, // 82: ae_grpc.v1alpha.ProxyService.StopExperiment:input_type -> ae_grpc.v1alpha.StopExperimentRequest
+	40, // 83: ae_grpc.v1alpha.ProxyService.SetBudget:input_type -> ae_grpc.v1alpha.SetBudgetRequest
+	41, // 84: ae_grpc.v1alpha.ProxyService.SetLabels:input_type -> ae_grpc.v1alpha.SetLabelsRequest
+	42, // 85: ae_grpc.v1alpha.ProxyService.ChooseOrigin:input_type -> ae_grpc.v1alpha.ChooseOriginRequest
+	43, // 86: ae_grpc.v1alpha.ProxyService.GetOrigin:input_type -> ae_grpc.v1alpha.GetOriginRequest
+	44, // 87: ae_grpc.v1alpha.ProxyService.ListAncestors:input_type -> ae_grpc.v1alpha.ListAncestorsRequest
+	46, // 88: ae_grpc.v1alpha.ProxyService.CompareExperiments:input_type -> ae_grpc.v1alpha.CompareExperimentsRequest
+	48, // 89: ae_grpc.v1alpha.ProxyService.ListAttempts:input_type -> ae_grpc.v1alpha.ListAttemptsRequest
+	50, // 90: ae_grpc.v1alpha.ProxyService.SummarizeAttempts:input_type -> ae_grpc.v1alpha.SummarizeAttemptsRequest
+	52, // 91: ae_grpc.v1alpha.ProxyService.ListKnownExperiments:input_type -> ae_grpc.v1alpha.ListKnownExperimentsRequest
+	54, // 92: ae_grpc.v1alpha.ProxyService.GetProxyStatus:input_type -> ae_grpc.v1alpha.GetProxyStatusRequest
+	56, // 93: ae_grpc.v1alpha.ProxyService.StopProxy:input_type -> ae_grpc.v1alpha.StopProxyRequest
+	11, // 94: ae_grpc.v1alpha.ProxyService.LaunchExperiment:output_type -> ae_grpc.v1alpha.Launch
+	82, // 95: ae_grpc.v1alpha.ProxyService.BeginLaunch:output_type -> google.longrunning.Operation
+	11, // 96: ae_grpc.v1alpha.ProxyService.FindLaunch:output_type -> ae_grpc.v1alpha.Launch
+	14, // 97: ae_grpc.v1alpha.ProxyService.LeasePrograms:output_type -> ae_grpc.v1alpha.LeaseProgramsResponse
+	16, // 98: ae_grpc.v1alpha.ProxyService.RenewLease:output_type -> ae_grpc.v1alpha.RenewLeaseResponse
+	18, // 99: ae_grpc.v1alpha.ProxyService.ReleaseLease:output_type -> ae_grpc.v1alpha.ReleaseLeaseResponse
+	21, // 100: ae_grpc.v1alpha.ProxyService.ListLeases:output_type -> ae_grpc.v1alpha.ListLeasesResponse
+	25, // 101: ae_grpc.v1alpha.ProxyService.RecordEvaluations:output_type -> ae_grpc.v1alpha.RecordEvaluationsResponse
+	29, // 102: ae_grpc.v1alpha.ProxyService.ListSubmissions:output_type -> ae_grpc.v1alpha.ListSubmissionsResponse
+	26, // 103: ae_grpc.v1alpha.ProxyService.RetrySubmission:output_type -> ae_grpc.v1alpha.Submission
+	32, // 104: ae_grpc.v1alpha.ProxyService.EndWaits:output_type -> ae_grpc.v1alpha.EndWaitsResponse
+	34, // 105: ae_grpc.v1alpha.ProxyService.WatchExperiment:output_type -> ae_grpc.v1alpha.ExperimentEvent
+	36, // 106: ae_grpc.v1alpha.ProxyService.GetExperimentSummary:output_type -> ae_grpc.v1alpha.ExperimentSummary
+	38, // 107: ae_grpc.v1alpha.ProxyService.ListBestPrograms:output_type -> ae_grpc.v1alpha.ListBestProgramsResponse
+	78, // 108: ae_grpc.v1alpha.ProxyService.StopExperiment:output_type -> ae_grpc.v1alpha.AlphaEvolveExperiment
+	71, // 109: ae_grpc.v1alpha.ProxyService.SetBudget:output_type -> ae_grpc.v1alpha.Budget
+	78, // 110: ae_grpc.v1alpha.ProxyService.SetLabels:output_type -> ae_grpc.v1alpha.AlphaEvolveExperiment
+	8,  // 111: ae_grpc.v1alpha.ProxyService.ChooseOrigin:output_type -> ae_grpc.v1alpha.Origin
+	8,  // 112: ae_grpc.v1alpha.ProxyService.GetOrigin:output_type -> ae_grpc.v1alpha.Origin
+	45, // 113: ae_grpc.v1alpha.ProxyService.ListAncestors:output_type -> ae_grpc.v1alpha.ListAncestorsResponse
+	47, // 114: ae_grpc.v1alpha.ProxyService.CompareExperiments:output_type -> ae_grpc.v1alpha.CompareExperimentsResponse
+	49, // 115: ae_grpc.v1alpha.ProxyService.ListAttempts:output_type -> ae_grpc.v1alpha.ListAttemptsResponse
+	51, // 116: ae_grpc.v1alpha.ProxyService.SummarizeAttempts:output_type -> ae_grpc.v1alpha.SummarizeAttemptsResponse
+	53, // 117: ae_grpc.v1alpha.ProxyService.ListKnownExperiments:output_type -> ae_grpc.v1alpha.ListKnownExperimentsResponse
+	55, // 118: ae_grpc.v1alpha.ProxyService.GetProxyStatus:output_type -> ae_grpc.v1alpha.ProxyStatus
+	57, // 119: ae_grpc.v1alpha.ProxyService.StopProxy:output_type -> ae_grpc.v1alpha.StopProxyResponse
+	94, // [94:120] is the sub-list for method output_type
+	68, // [68:94] is the sub-list for method input_type
+	68, // [68:68] is the sub-list for extension type_name
+	68, // [68:68] is the sub-list for extension extendee
+	0,  // [0:68] is the sub-list for field type_name
 }
 
 func init() { file_ae_grpc_v1alpha_proxy_service_proto_init() }
@@ -4671,21 +4843,21 @@ func file_ae_grpc_v1alpha_proxy_service_proto_init() {
 	file_ae_grpc_v1alpha_experiment_proto_init()
 	file_ae_grpc_v1alpha_program_proto_init()
 	file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[0].OneofWrappers = []any{}
-	file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[29].OneofWrappers = []any{
+	file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[30].OneofWrappers = []any{
 		(*ExperimentEvent_State)(nil),
 		(*ExperimentEvent_Completed)(nil),
 		(*ExperimentEvent_Rejected)(nil),
 		(*ExperimentEvent_Stall_)(nil),
 		(*ExperimentEvent_Stop)(nil),
 	}
-	file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[57].OneofWrappers = []any{}
+	file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[60].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ae_grpc_v1alpha_proxy_service_proto_rawDesc), len(file_ae_grpc_v1alpha_proxy_service_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   59,
+			NumMessages:   63,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

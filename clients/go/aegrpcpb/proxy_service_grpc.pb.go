@@ -7,6 +7,7 @@
 package aegrpcpb
 
 import (
+	longrunningpb "cloud.google.com/go/longrunning/autogen/longrunningpb"
 	context "context"
 	grpc "google.golang.org/grpc"
 	codes "google.golang.org/grpc/codes"
@@ -20,6 +21,7 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	ProxyService_LaunchExperiment_FullMethodName     = "/ae_grpc.v1alpha.ProxyService/LaunchExperiment"
+	ProxyService_BeginLaunch_FullMethodName          = "/ae_grpc.v1alpha.ProxyService/BeginLaunch"
 	ProxyService_FindLaunch_FullMethodName           = "/ae_grpc.v1alpha.ProxyService/FindLaunch"
 	ProxyService_LeasePrograms_FullMethodName        = "/ae_grpc.v1alpha.ProxyService/LeasePrograms"
 	ProxyService_RenewLease_FullMethodName           = "/ae_grpc.v1alpha.ProxyService/RenewLease"
@@ -34,6 +36,7 @@ const (
 	ProxyService_ListBestPrograms_FullMethodName     = "/ae_grpc.v1alpha.ProxyService/ListBestPrograms"
 	ProxyService_StopExperiment_FullMethodName       = "/ae_grpc.v1alpha.ProxyService/StopExperiment"
 	ProxyService_SetBudget_FullMethodName            = "/ae_grpc.v1alpha.ProxyService/SetBudget"
+	ProxyService_SetLabels_FullMethodName            = "/ae_grpc.v1alpha.ProxyService/SetLabels"
 	ProxyService_ChooseOrigin_FullMethodName         = "/ae_grpc.v1alpha.ProxyService/ChooseOrigin"
 	ProxyService_GetOrigin_FullMethodName            = "/ae_grpc.v1alpha.ProxyService/GetOrigin"
 	ProxyService_ListAncestors_FullMethodName        = "/ae_grpc.v1alpha.ProxyService/ListAncestors"
@@ -57,6 +60,9 @@ type ProxyServiceClient interface {
 	// Creates a session, an experiment and its seed, and starts it. The launch goes on if the caller
 	// leaves. Repeating the call, through any proxy, continues it from the step that it had reached.
 	LaunchExperiment(ctx context.Context, in *LaunchExperimentRequest, opts ...grpc.CallOption) (*Launch, error)
+	// LaunchExperiment as a long-running operation. It answers once the request is checked and on
+	// disk, and the launch then goes on through outages and restarts.
+	BeginLaunch(ctx context.Context, in *BeginLaunchRequest, opts ...grpc.CallOption) (*longrunningpb.Operation, error)
 	// Returns the latest launch of a task, or the one with a request ID, so that a caller can rejoin.
 	FindLaunch(ctx context.Context, in *FindLaunchRequest, opts ...grpc.CallOption) (*Launch, error)
 	// Waits until there is work, or the experiment has paused or ended, and says which. It answers
@@ -89,6 +95,8 @@ type ProxyServiceClient interface {
 	StopExperiment(ctx context.Context, in *StopExperimentRequest, opts ...grpc.CallOption) (*AlphaEvolveExperiment, error)
 	// Replaces an experiment's limits and prices. It does not resume one that is stopped.
 	SetBudget(ctx context.Context, in *SetBudgetRequest, opts ...grpc.CallOption) (*Budget, error)
+	// Adds, changes or removes labels of an experiment, and leaves its others as they are.
+	SetLabels(ctx context.Context, in *SetLabelsRequest, opts ...grpc.CallOption) (*AlphaEvolveExperiment, error)
 	// Picks an experiment's best and most varied programs, for LaunchExperiment on any proxy.
 	ChooseOrigin(ctx context.Context, in *ChooseOriginRequest, opts ...grpc.CallOption) (*Origin, error)
 	// Returns the origin that an experiment was launched with. NOT_FOUND if it had none.
@@ -121,6 +129,16 @@ func (c *proxyServiceClient) LaunchExperiment(ctx context.Context, in *LaunchExp
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Launch)
 	err := c.cc.Invoke(ctx, ProxyService_LaunchExperiment_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *proxyServiceClient) BeginLaunch(ctx context.Context, in *BeginLaunchRequest, opts ...grpc.CallOption) (*longrunningpb.Operation, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(longrunningpb.Operation)
+	err := c.cc.Invoke(ctx, ProxyService_BeginLaunch_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -276,6 +294,16 @@ func (c *proxyServiceClient) SetBudget(ctx context.Context, in *SetBudgetRequest
 	return out, nil
 }
 
+func (c *proxyServiceClient) SetLabels(ctx context.Context, in *SetLabelsRequest, opts ...grpc.CallOption) (*AlphaEvolveExperiment, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AlphaEvolveExperiment)
+	err := c.cc.Invoke(ctx, ProxyService_SetLabels_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *proxyServiceClient) ChooseOrigin(ctx context.Context, in *ChooseOriginRequest, opts ...grpc.CallOption) (*Origin, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Origin)
@@ -378,6 +406,9 @@ type ProxyServiceServer interface {
 	// Creates a session, an experiment and its seed, and starts it. The launch goes on if the caller
 	// leaves. Repeating the call, through any proxy, continues it from the step that it had reached.
 	LaunchExperiment(context.Context, *LaunchExperimentRequest) (*Launch, error)
+	// LaunchExperiment as a long-running operation. It answers once the request is checked and on
+	// disk, and the launch then goes on through outages and restarts.
+	BeginLaunch(context.Context, *BeginLaunchRequest) (*longrunningpb.Operation, error)
 	// Returns the latest launch of a task, or the one with a request ID, so that a caller can rejoin.
 	FindLaunch(context.Context, *FindLaunchRequest) (*Launch, error)
 	// Waits until there is work, or the experiment has paused or ended, and says which. It answers
@@ -410,6 +441,8 @@ type ProxyServiceServer interface {
 	StopExperiment(context.Context, *StopExperimentRequest) (*AlphaEvolveExperiment, error)
 	// Replaces an experiment's limits and prices. It does not resume one that is stopped.
 	SetBudget(context.Context, *SetBudgetRequest) (*Budget, error)
+	// Adds, changes or removes labels of an experiment, and leaves its others as they are.
+	SetLabels(context.Context, *SetLabelsRequest) (*AlphaEvolveExperiment, error)
 	// Picks an experiment's best and most varied programs, for LaunchExperiment on any proxy.
 	ChooseOrigin(context.Context, *ChooseOriginRequest) (*Origin, error)
 	// Returns the origin that an experiment was launched with. NOT_FOUND if it had none.
@@ -440,6 +473,9 @@ type UnimplementedProxyServiceServer struct{}
 
 func (UnimplementedProxyServiceServer) LaunchExperiment(context.Context, *LaunchExperimentRequest) (*Launch, error) {
 	return nil, status.Error(codes.Unimplemented, "method LaunchExperiment not implemented")
+}
+func (UnimplementedProxyServiceServer) BeginLaunch(context.Context, *BeginLaunchRequest) (*longrunningpb.Operation, error) {
+	return nil, status.Error(codes.Unimplemented, "method BeginLaunch not implemented")
 }
 func (UnimplementedProxyServiceServer) FindLaunch(context.Context, *FindLaunchRequest) (*Launch, error) {
 	return nil, status.Error(codes.Unimplemented, "method FindLaunch not implemented")
@@ -482,6 +518,9 @@ func (UnimplementedProxyServiceServer) StopExperiment(context.Context, *StopExpe
 }
 func (UnimplementedProxyServiceServer) SetBudget(context.Context, *SetBudgetRequest) (*Budget, error) {
 	return nil, status.Error(codes.Unimplemented, "method SetBudget not implemented")
+}
+func (UnimplementedProxyServiceServer) SetLabels(context.Context, *SetLabelsRequest) (*AlphaEvolveExperiment, error) {
+	return nil, status.Error(codes.Unimplemented, "method SetLabels not implemented")
 }
 func (UnimplementedProxyServiceServer) ChooseOrigin(context.Context, *ChooseOriginRequest) (*Origin, error) {
 	return nil, status.Error(codes.Unimplemented, "method ChooseOrigin not implemented")
@@ -545,6 +584,24 @@ func _ProxyService_LaunchExperiment_Handler(srv interface{}, ctx context.Context
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(ProxyServiceServer).LaunchExperiment(ctx, req.(*LaunchExperimentRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _ProxyService_BeginLaunch_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(BeginLaunchRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ProxyServiceServer).BeginLaunch(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ProxyService_BeginLaunch_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ProxyServiceServer).BeginLaunch(ctx, req.(*BeginLaunchRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -794,6 +851,24 @@ func _ProxyService_SetBudget_Handler(srv interface{}, ctx context.Context, dec f
 	return interceptor(ctx, in, info, handler)
 }
 
+func _ProxyService_SetLabels_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SetLabelsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ProxyServiceServer).SetLabels(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ProxyService_SetLabels_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ProxyServiceServer).SetLabels(ctx, req.(*SetLabelsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _ProxyService_ChooseOrigin_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ChooseOriginRequest)
 	if err := dec(in); err != nil {
@@ -968,6 +1043,10 @@ var ProxyService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _ProxyService_LaunchExperiment_Handler,
 		},
 		{
+			MethodName: "BeginLaunch",
+			Handler:    _ProxyService_BeginLaunch_Handler,
+		},
+		{
 			MethodName: "FindLaunch",
 			Handler:    _ProxyService_FindLaunch_Handler,
 		},
@@ -1018,6 +1097,10 @@ var ProxyService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "SetBudget",
 			Handler:    _ProxyService_SetBudget_Handler,
+		},
+		{
+			MethodName: "SetLabels",
+			Handler:    _ProxyService_SetLabels_Handler,
 		},
 		{
 			MethodName: "ChooseOrigin",

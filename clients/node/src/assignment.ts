@@ -63,8 +63,8 @@ export class Assignment {
       } catch (error) {
         const failure = error instanceof ApiError ? error : undefined;
         if (signal.aborted) return;
+        if (failure && gone(failure)) return this.abandon();
         if (failure?.refused) return this.onError(refusal(failure));
-        if (failure?.code === Status.NOT_FOUND) return this.abandon();
         if (failure?.reason === pb.ErrorReason.ERROR_REASON_LEASE_LOST) {
           return this.log.warn(`${name}: The lease is lost, but a result is still welcome.`);
         }
@@ -74,7 +74,7 @@ export class Assignment {
   }
 
   private abandon(): void {
-    this.log.info(`${this.program.name}: The experiment is stopped or deleted, so the evaluation is cancelled.`);
+    this.log.info(`${this.program.name}: The experiment is stopped or out of reach, so the evaluation is cancelled.`);
     this.over.abort();
   }
 
@@ -94,8 +94,8 @@ export class Assignment {
       this.log[receipt.message ? "warn" : "info"](`${name}: ${receipt.outcome} ${receipt.message}`.trim());
     } catch (error) {
       if (!(error instanceof ApiError)) throw error;
-      if (error.code !== Status.NOT_FOUND) throw error.refused ? refusal(error) : error;
-      this.log.warn(`${name}: The experiment is deleted, so the result is dropped.`);
+      if (!gone(error)) throw error.refused ? refusal(error) : error;
+      this.log.warn(`${name}: The experiment is out of reach, so the result is dropped. ${error.message}`);
     }
   }
 
@@ -106,6 +106,14 @@ export class Assignment {
     );
     return this.releasing;
   }
+}
+
+/**
+ * Whether a candidate's experiment was deleted, or has lost a label that the token is bound to.
+ * That is no reason for a worker to leave its other experiments.
+ */
+function gone(error: ApiError): boolean {
+  return error.code === Status.NOT_FOUND || error.reason === pb.ErrorReason.ERROR_REASON_OUT_OF_SCOPE;
 }
 
 function refusal(cause: ApiError): FatalError {

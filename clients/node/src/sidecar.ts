@@ -4,9 +4,11 @@ import { ApiError, FatalError } from "./errors.js";
 import type { Evaluator } from "./evaluator.js";
 import * as pb from "./gen/index.ae_grpc.v1alpha.js";
 
+const LASTING = [Status.UNIMPLEMENTED, Status.FAILED_PRECONDITION];
+
 /** A connection to `ae sidecar`, which runs one task's candidates confined. */
 export interface Sidecar {
-  /** A worker waits for a sidecar that is down, and ends if it is refused. */
+  /** A worker waits for a sidecar that is down, and ends if the sidecar refuses it or cannot use its task. */
   evaluate: Evaluator;
   /** Ends the connection. */
   close(): void;
@@ -23,8 +25,8 @@ export function connectSidecar(endpoint: Endpoint = {}, options: ChannelOptions 
     try {
       return (await evaluateProgram({ program }, { signal })).result!;
     } catch (error) {
-      if (error instanceof ApiError && (error.refused || error.code === Status.UNIMPLEMENTED)) {
-        throw new FatalError(`The sidecar refuses this worker. ${error.message}`, { cause: error });
+      if (error instanceof ApiError && (error.refused || LASTING.includes(error.code))) {
+        throw new FatalError(`The sidecar cannot serve this worker. ${error.message}`, { cause: error });
       }
       throw error;
     }

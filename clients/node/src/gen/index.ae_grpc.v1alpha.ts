@@ -6,6 +6,7 @@
 /* eslint-disable */
 
 export * from "./ae_grpc/v1alpha/budget.js";
+export * from "./ae_grpc/v1alpha/access_service.js";
 export * from "./ae_grpc/v1alpha/experiment.js";
 export * from "./ae_grpc/v1alpha/program.js";
 export * from "./ae_grpc/v1alpha/alpha_evolve_service.js";

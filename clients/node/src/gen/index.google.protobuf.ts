@@ -7,5 +7,6 @@
 
 export * from "./google/protobuf/duration.js";
 export * from "./google/protobuf/timestamp.js";
-export * from "./google/protobuf/any.js";
 export * from "./google/protobuf/empty.js";
+export * from "./google/protobuf/field_mask.js";
+export * from "./google/protobuf/any.js";

@@ -2,6 +2,7 @@ export default {
   "methodConfig": [
     {
       "name": [
+        {"service": "ae_grpc.v1alpha.AccessService"},
         {"service": "ae_grpc.v1alpha.AlphaEvolveService"},
         {"service": "ae_grpc.v1alpha.EngineService"},
         {"service": "ae_grpc.v1alpha.ProxyService"},
@@ -65,11 +66,14 @@ export default {
     },
     {
       "name": [
+        {"service": "ae_grpc.v1alpha.AccessService", "method": "CreateToken"},
+        {"service": "ae_grpc.v1alpha.AccessService", "method": "RevokeToken"},
         {"service": "ae_grpc.v1alpha.AlphaEvolveService", "method": "CreateAlphaEvolveExperiment"},
         {"service": "ae_grpc.v1alpha.AlphaEvolveService", "method": "CreateAlphaEvolveProgram"},
         {"service": "ae_grpc.v1alpha.AlphaEvolveService", "method": "DeleteAlphaEvolveExperimentAndPrograms"},
         {"service": "ae_grpc.v1alpha.AlphaEvolveService", "method": "ResumeExperiment"},
         {"service": "ae_grpc.v1alpha.AlphaEvolveService", "method": "StartExperiment"},
+        {"service": "ae_grpc.v1alpha.ProxyService", "method": "BeginLaunch"},
         {"service": "ae_grpc.v1alpha.ProxyService", "method": "LaunchExperiment"},
         {"service": "ae_grpc.v1alpha.ProxyService", "method": "StopProxy"},
         {"service": "ae_grpc.v1alpha.SessionService", "method": "CreateSession"},

@@ -47,6 +47,15 @@ export interface ListAlphaEvolveExperimentsRequest {
    * others. Otherwise its error is the call's.
    */
   returnPartialSuccess: boolean;
+  /** List only those of this owner. */
+  owner: string;
+  /** List only those that have all of these labels. */
+  labels: { [key: string]: string };
+}
+
+export interface ListAlphaEvolveExperimentsRequest_LabelsEntry {
+  key: string;
+  value: string;
 }
 
 /** The response of ListAlphaEvolveExperiments. */
@@ -343,7 +352,7 @@ export const GetAlphaEvolveExperimentRequest: MessageFns<GetAlphaEvolveExperimen
 };
 
 function createBaseListAlphaEvolveExperimentsRequest(): ListAlphaEvolveExperimentsRequest {
-  return { parent: "", pageSize: 0, pageToken: "", returnPartialSuccess: false };
+  return { parent: "", pageSize: 0, pageToken: "", returnPartialSuccess: false, owner: "", labels: {} };
 }
 
 export const ListAlphaEvolveExperimentsRequest: MessageFns<ListAlphaEvolveExperimentsRequest> = {
@@ -360,6 +369,13 @@ export const ListAlphaEvolveExperimentsRequest: MessageFns<ListAlphaEvolveExperi
     if (message.returnPartialSuccess !== false) {
       writer.uint32(800).bool(message.returnPartialSuccess);
     }
+    if (message.owner !== "") {
+      writer.uint32(810).string(message.owner);
+    }
+    globalThis.Object.entries(message.labels).forEach(([key, value]: [string, string]) => {
+      ListAlphaEvolveExperimentsRequest_LabelsEntry.encode({ key: key as any, value }, writer.uint32(818).fork())
+        .join();
+    });
     return writer;
   },
 
@@ -408,6 +424,25 @@ export const ListAlphaEvolveExperimentsRequest: MessageFns<ListAlphaEvolveExperi
             message.returnPartialSuccess = reader.bool();
             continue;
           }
+          case 101: {
+            if (tag !== 810) {
+              break;
+            }
+
+            message.owner = reader.string();
+            continue;
+          }
+          case 102: {
+            if (tag !== 818) {
+              break;
+            }
+
+            const entry102 = ListAlphaEvolveExperimentsRequest_LabelsEntry.decode(reader, reader.uint32());
+            if (entry102.value !== undefined) {
+              message.labels[entry102.key] = entry102.value;
+            }
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -429,9 +464,94 @@ export const ListAlphaEvolveExperimentsRequest: MessageFns<ListAlphaEvolveExperi
     message.pageSize = object.pageSize ?? 0;
     message.pageToken = object.pageToken ?? "";
     message.returnPartialSuccess = object.returnPartialSuccess ?? false;
+    message.owner = object.owner ?? "";
+    message.labels = (globalThis.Object.entries(object.labels ?? {}) as [string, string][]).reduce(
+      (acc: { [key: string]: string }, [key, value]: [string, string]) => {
+        if (value !== undefined) {
+          acc[key] = globalThis.String(value);
+        }
+        return acc;
+      },
+      {},
+    );
     return message;
   },
 };
+
+function createBaseListAlphaEvolveExperimentsRequest_LabelsEntry(): ListAlphaEvolveExperimentsRequest_LabelsEntry {
+  return { key: "", value: "" };
+}
+
+export const ListAlphaEvolveExperimentsRequest_LabelsEntry: MessageFns<ListAlphaEvolveExperimentsRequest_LabelsEntry> =
+  {
+    encode(
+      message: ListAlphaEvolveExperimentsRequest_LabelsEntry,
+      writer: BinaryWriter = new BinaryWriter(),
+    ): BinaryWriter {
+      if (message.key !== "") {
+        writer.uint32(10).string(message.key);
+      }
+      if (message.value !== "") {
+        writer.uint32(18).string(message.value);
+      }
+      return writer;
+    },
+
+    decode(input: BinaryReader | Uint8Array, length?: number): ListAlphaEvolveExperimentsRequest_LabelsEntry {
+      const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+      const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+      if (previousRecursionDepth >= 100) {
+        throw new globalThis.Error("protobuf decode recursion limit exceeded");
+      }
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+      try {
+        const end = length === undefined ? reader.len : reader.pos + length;
+        const message = createBaseListAlphaEvolveExperimentsRequest_LabelsEntry();
+        while (reader.pos < end) {
+          const tag = reader.uint32();
+          switch (tag >>> 3) {
+            case 1: {
+              if (tag !== 10) {
+                break;
+              }
+
+              message.key = reader.string();
+              continue;
+            }
+            case 2: {
+              if (tag !== 18) {
+                break;
+              }
+
+              message.value = reader.string();
+              continue;
+            }
+          }
+          if ((tag & 7) === 4 || tag === 0) {
+            break;
+          }
+          reader.skip(tag & 7);
+        }
+        return message;
+      } finally {
+        (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+      }
+    },
+
+    create(
+      base?: DeepPartial<ListAlphaEvolveExperimentsRequest_LabelsEntry>,
+    ): ListAlphaEvolveExperimentsRequest_LabelsEntry {
+      return ListAlphaEvolveExperimentsRequest_LabelsEntry.fromPartial(base ?? {});
+    },
+    fromPartial(
+      object: DeepPartial<ListAlphaEvolveExperimentsRequest_LabelsEntry>,
+    ): ListAlphaEvolveExperimentsRequest_LabelsEntry {
+      const message = createBaseListAlphaEvolveExperimentsRequest_LabelsEntry();
+      message.key = object.key ?? "";
+      message.value = object.value ?? "";
+      return message;
+    },
+  };
 
 function createBaseListAlphaEvolveExperimentsResponse(): ListAlphaEvolveExperimentsResponse {
   return { alphaEvolveExperiments: [], nextPageToken: "", unreachable: [] };

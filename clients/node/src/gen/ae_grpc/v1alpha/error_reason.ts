@@ -16,7 +16,7 @@
 export enum ErrorReason {
   /** ERROR_REASON_UNSPECIFIED - The status code says all that is known. */
   ERROR_REASON_UNSPECIFIED = "ERROR_REASON_UNSPECIFIED",
-  /** ERROR_REASON_BAD_TOKEN - The call did not carry the proxy's token. */
+  /** ERROR_REASON_BAD_TOKEN - The call carried no token, or one that is unknown, expired or revoked. */
   ERROR_REASON_BAD_TOKEN = "ERROR_REASON_BAD_TOKEN",
   /** ERROR_REASON_PROJECT_NOT_ALLOWED - The proxy is confined to other projects. */
   ERROR_REASON_PROJECT_NOT_ALLOWED = "ERROR_REASON_PROJECT_NOT_ALLOWED",
@@ -69,6 +69,14 @@ export enum ErrorReason {
    * results, and goes on by itself once the model answers.
    */
   ERROR_REASON_MODEL_UNAVAILABLE = "ERROR_REASON_MODEL_UNAVAILABLE",
+  /** ERROR_REASON_ROLE_TOO_LOW - The caller's token has a role that does not allow this call. */
+  ERROR_REASON_ROLE_TOO_LOW = "ERROR_REASON_ROLE_TOO_LOW",
+  /** ERROR_REASON_OUT_OF_SCOPE - The caller's token is bound to other projects, experiments or labels. */
+  ERROR_REASON_OUT_OF_SCOPE = "ERROR_REASON_OUT_OF_SCOPE",
+  /** ERROR_REASON_RATE_LIMITED - The caller's token is over its rate. Try again after the time in the RetryInfo. */
+  ERROR_REASON_RATE_LIMITED = "ERROR_REASON_RATE_LIMITED",
+  /** ERROR_REASON_OWNER_BUDGET_SPENT - What is left of the budget of the experiment's owner does not cover the experiment. */
+  ERROR_REASON_OWNER_BUDGET_SPENT = "ERROR_REASON_OWNER_BUDGET_SPENT",
   UNRECOGNIZED = "UNRECOGNIZED",
 }
 
@@ -152,6 +160,18 @@ export function errorReasonFromJSON(object: any): ErrorReason {
     case 25:
     case "ERROR_REASON_MODEL_UNAVAILABLE":
       return ErrorReason.ERROR_REASON_MODEL_UNAVAILABLE;
+    case 26:
+    case "ERROR_REASON_ROLE_TOO_LOW":
+      return ErrorReason.ERROR_REASON_ROLE_TOO_LOW;
+    case 27:
+    case "ERROR_REASON_OUT_OF_SCOPE":
+      return ErrorReason.ERROR_REASON_OUT_OF_SCOPE;
+    case 28:
+    case "ERROR_REASON_RATE_LIMITED":
+      return ErrorReason.ERROR_REASON_RATE_LIMITED;
+    case 29:
+    case "ERROR_REASON_OWNER_BUDGET_SPENT":
+      return ErrorReason.ERROR_REASON_OWNER_BUDGET_SPENT;
     case -1:
     case "UNRECOGNIZED":
     default:
@@ -213,6 +233,14 @@ export function errorReasonToNumber(object: ErrorReason): number {
       return 24;
     case ErrorReason.ERROR_REASON_MODEL_UNAVAILABLE:
       return 25;
+    case ErrorReason.ERROR_REASON_ROLE_TOO_LOW:
+      return 26;
+    case ErrorReason.ERROR_REASON_OUT_OF_SCOPE:
+      return 27;
+    case ErrorReason.ERROR_REASON_RATE_LIMITED:
+      return 28;
+    case ErrorReason.ERROR_REASON_OWNER_BUDGET_SPENT:
+      return 29;
     case ErrorReason.UNRECOGNIZED:
     default:
       return -1;

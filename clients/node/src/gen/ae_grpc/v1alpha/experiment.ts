@@ -41,7 +41,16 @@ export interface AlphaEvolveExperiment {
    */
   failureReason: string;
   /** Set while the experiment is stopped. Google has no such field, and its `state` does not change. */
-  stop: Stop | undefined;
+  stop:
+    | Stop
+    | undefined;
+  /**
+   * The ID of the token that made it or first started it through this proxy, and whose budget it
+   * uses. Google has no such field.
+   */
+  owner: string;
+  /** What LaunchExperiment or SetLabels gave it. Only this proxy knows them. */
+  labels: { [key: string]: string };
 }
 
 /** Where an experiment is in its life. */
@@ -106,6 +115,11 @@ export function alphaEvolveExperiment_StateToNumber(object: AlphaEvolveExperimen
     default:
       return -1;
   }
+}
+
+export interface AlphaEvolveExperiment_LabelsEntry {
+  key: string;
+  value: string;
 }
 
 /** The problem and the settings of an experiment. Fixed at creation. */
@@ -285,6 +299,8 @@ function createBaseAlphaEvolveExperiment(): AlphaEvolveExperiment {
     generator: "",
     failureReason: "",
     stop: undefined,
+    owner: "",
+    labels: {},
   };
 }
 
@@ -317,6 +333,12 @@ export const AlphaEvolveExperiment: MessageFns<AlphaEvolveExperiment> = {
     if (message.stop !== undefined) {
       Stop.encode(message.stop, writer.uint32(818).fork()).join();
     }
+    if (message.owner !== "") {
+      writer.uint32(826).string(message.owner);
+    }
+    globalThis.Object.entries(message.labels).forEach(([key, value]: [string, string]) => {
+      AlphaEvolveExperiment_LabelsEntry.encode({ key: key as any, value }, writer.uint32(834).fork()).join();
+    });
     return writer;
   },
 
@@ -405,6 +427,25 @@ export const AlphaEvolveExperiment: MessageFns<AlphaEvolveExperiment> = {
             message.stop = Stop.decode(reader, reader.uint32());
             continue;
           }
+          case 103: {
+            if (tag !== 826) {
+              break;
+            }
+
+            message.owner = reader.string();
+            continue;
+          }
+          case 104: {
+            if (tag !== 834) {
+              break;
+            }
+
+            const entry104 = AlphaEvolveExperiment_LabelsEntry.decode(reader, reader.uint32());
+            if (entry104.value !== undefined) {
+              message.labels[entry104.key] = entry104.value;
+            }
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -435,6 +476,83 @@ export const AlphaEvolveExperiment: MessageFns<AlphaEvolveExperiment> = {
     message.generator = object.generator ?? "";
     message.failureReason = object.failureReason ?? "";
     message.stop = (object.stop !== undefined && object.stop !== null) ? Stop.fromPartial(object.stop) : undefined;
+    message.owner = object.owner ?? "";
+    message.labels = (globalThis.Object.entries(object.labels ?? {}) as [string, string][]).reduce(
+      (acc: { [key: string]: string }, [key, value]: [string, string]) => {
+        if (value !== undefined) {
+          acc[key] = globalThis.String(value);
+        }
+        return acc;
+      },
+      {},
+    );
+    return message;
+  },
+};
+
+function createBaseAlphaEvolveExperiment_LabelsEntry(): AlphaEvolveExperiment_LabelsEntry {
+  return { key: "", value: "" };
+}
+
+export const AlphaEvolveExperiment_LabelsEntry: MessageFns<AlphaEvolveExperiment_LabelsEntry> = {
+  encode(message: AlphaEvolveExperiment_LabelsEntry, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.key !== "") {
+      writer.uint32(10).string(message.key);
+    }
+    if (message.value !== "") {
+      writer.uint32(18).string(message.value);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): AlphaEvolveExperiment_LabelsEntry {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseAlphaEvolveExperiment_LabelsEntry();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.value = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<AlphaEvolveExperiment_LabelsEntry>): AlphaEvolveExperiment_LabelsEntry {
+    return AlphaEvolveExperiment_LabelsEntry.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<AlphaEvolveExperiment_LabelsEntry>): AlphaEvolveExperiment_LabelsEntry {
+    const message = createBaseAlphaEvolveExperiment_LabelsEntry();
+    message.key = object.key ?? "";
+    message.value = object.value ?? "";
     return message;
   },
 };

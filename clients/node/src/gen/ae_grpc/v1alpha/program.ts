@@ -33,6 +33,11 @@ export interface AlphaEvolveProgram {
   lockToken: string;
   /** The current state. */
   state: AlphaEvolveProgram_ProgramState;
+  /**
+   * With a lease from a proxy that traces: a W3C `traceparent`. A span with this parent joins the
+   * candidate's trace. Google has no such field.
+   */
+  traceparent: string;
 }
 
 /** Where a program is in its life. */
@@ -162,6 +167,7 @@ function createBaseAlphaEvolveProgram(): AlphaEvolveProgram {
     parentPrograms: [],
     lockToken: "",
     state: AlphaEvolveProgram_ProgramState.PROGRAM_STATE_UNSPECIFIED,
+    traceparent: "",
   };
 }
 
@@ -187,6 +193,9 @@ export const AlphaEvolveProgram: MessageFns<AlphaEvolveProgram> = {
     }
     if (message.state !== AlphaEvolveProgram_ProgramState.PROGRAM_STATE_UNSPECIFIED) {
       writer.uint32(56).int32(alphaEvolveProgram_ProgramStateToNumber(message.state));
+    }
+    if (message.traceparent !== "") {
+      writer.uint32(802).string(message.traceparent);
     }
     return writer;
   },
@@ -260,6 +269,14 @@ export const AlphaEvolveProgram: MessageFns<AlphaEvolveProgram> = {
             message.state = alphaEvolveProgram_ProgramStateFromJSON(reader.int32());
             continue;
           }
+          case 100: {
+            if (tag !== 802) {
+              break;
+            }
+
+            message.traceparent = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -288,6 +305,7 @@ export const AlphaEvolveProgram: MessageFns<AlphaEvolveProgram> = {
     message.parentPrograms = object.parentPrograms?.map((e) => e) || [];
     message.lockToken = object.lockToken ?? "";
     message.state = object.state ?? AlphaEvolveProgram_ProgramState.PROGRAM_STATE_UNSPECIFIED;
+    message.traceparent = object.traceparent ?? "";
     return message;
   },
 };

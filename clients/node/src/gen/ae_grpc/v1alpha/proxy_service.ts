@@ -7,6 +7,7 @@
 /* eslint-disable */
 import { BinaryReader, BinaryWriter } from "@bufbuild/protobuf/wire";
 import type { CallContext, CallOptions } from "nice-grpc-common";
+import { Operation } from "../../google/longrunning/operations.js";
 import { Duration } from "../../google/protobuf/duration.js";
 import { Timestamp } from "../../google/protobuf/timestamp.js";
 import { Status } from "../../google/rpc/status.js";
@@ -52,7 +53,8 @@ export interface LaunchExperimentRequest {
   /** The engine. It may be left out on the local engine. */
   parent: string;
   /**
-   * Names this launch, in at most 128 characters. Without one, every call launches anew.
+   * Names this launch among those of the caller's token, in at most 128 characters. Without one,
+   * every call launches anew.
    * A repeat may leave out all other fields, but another proxy needs `parent`, and all of them if
    * the launch was interrupted. ALREADY_EXISTS if a repeat asks for something else.
    */
@@ -109,6 +111,12 @@ export interface LaunchExperimentRequest {
 export interface LaunchExperimentRequest_LabelsEntry {
   key: string;
   value: string;
+}
+
+/** The request of BeginLaunch. */
+export interface BeginLaunchRequest {
+  /** The launch. A repeat of its `request_id` returns the same operation, and tries a failed one again. */
+  launch: LaunchExperimentRequest | undefined;
 }
 
 /** What a run takes over from an earlier one, which may be on another proxy. */
@@ -802,6 +810,24 @@ export interface SetBudgetRequest {
   budget: Budget | undefined;
 }
 
+/** The request of SetLabels. */
+export interface SetLabelsRequest {
+  /** The experiment. */
+  name: string;
+  /**
+   * The labels to add or change. A key is 1 to 63 lower-case letters, digits, `-` and `_`, and begins
+   * with a letter. A value is up to 63 of the same, or `.`.
+   */
+  labels: { [key: string]: string };
+  /** The keys to remove. */
+  remove: string[];
+}
+
+export interface SetLabelsRequest_LabelsEntry {
+  key: string;
+  value: string;
+}
+
 /** The request of ChooseOrigin. */
 export interface ChooseOriginRequest {
   /** The experiment. */
@@ -915,6 +941,15 @@ export interface ListKnownExperimentsRequest {
   pageToken: string;
   /** The engine; empty for all. */
   parent: string;
+  /** List only those of this owner. */
+  owner: string;
+  /** List only those that have all of these labels. */
+  labels: { [key: string]: string };
+}
+
+export interface ListKnownExperimentsRequest_LabelsEntry {
+  key: string;
+  value: string;
 }
 
 /** The response of ListKnownExperiments. */
@@ -943,6 +978,11 @@ export interface ProxyStatus {
   privateIdentity: string;
   /** The size of the source code in the cache. */
   cachedSourceBytes: number;
+  /**
+   * For people, why Google's credentials are missing or refused. Empty if nothing is known to be
+   * wrong. The proxy takes results meanwhile.
+   */
+  credentialsProblem: string;
 }
 
 /** The request of StopProxy. */
@@ -1428,6 +1468,63 @@ export const LaunchExperimentRequest_LabelsEntry: MessageFns<LaunchExperimentReq
     const message = createBaseLaunchExperimentRequest_LabelsEntry();
     message.key = object.key ?? "";
     message.value = object.value ?? "";
+    return message;
+  },
+};
+
+function createBaseBeginLaunchRequest(): BeginLaunchRequest {
+  return { launch: undefined };
+}
+
+export const BeginLaunchRequest: MessageFns<BeginLaunchRequest> = {
+  encode(message: BeginLaunchRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.launch !== undefined) {
+      LaunchExperimentRequest.encode(message.launch, writer.uint32(10).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): BeginLaunchRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseBeginLaunchRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.launch = LaunchExperimentRequest.decode(reader, reader.uint32());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<BeginLaunchRequest>): BeginLaunchRequest {
+    return BeginLaunchRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<BeginLaunchRequest>): BeginLaunchRequest {
+    const message = createBaseBeginLaunchRequest();
+    message.launch = (object.launch !== undefined && object.launch !== null)
+      ? LaunchExperimentRequest.fromPartial(object.launch)
+      : undefined;
     return message;
   },
 };
@@ -4636,6 +4733,163 @@ export const SetBudgetRequest: MessageFns<SetBudgetRequest> = {
   },
 };
 
+function createBaseSetLabelsRequest(): SetLabelsRequest {
+  return { name: "", labels: {}, remove: [] };
+}
+
+export const SetLabelsRequest: MessageFns<SetLabelsRequest> = {
+  encode(message: SetLabelsRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.name !== "") {
+      writer.uint32(10).string(message.name);
+    }
+    globalThis.Object.entries(message.labels).forEach(([key, value]: [string, string]) => {
+      SetLabelsRequest_LabelsEntry.encode({ key: key as any, value }, writer.uint32(18).fork()).join();
+    });
+    for (const v of message.remove) {
+      writer.uint32(26).string(v!);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): SetLabelsRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseSetLabelsRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.name = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            const entry2 = SetLabelsRequest_LabelsEntry.decode(reader, reader.uint32());
+            if (entry2.value !== undefined) {
+              message.labels[entry2.key] = entry2.value;
+            }
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.remove.push(reader.string());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<SetLabelsRequest>): SetLabelsRequest {
+    return SetLabelsRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<SetLabelsRequest>): SetLabelsRequest {
+    const message = createBaseSetLabelsRequest();
+    message.name = object.name ?? "";
+    message.labels = (globalThis.Object.entries(object.labels ?? {}) as [string, string][]).reduce(
+      (acc: { [key: string]: string }, [key, value]: [string, string]) => {
+        if (value !== undefined) {
+          acc[key] = globalThis.String(value);
+        }
+        return acc;
+      },
+      {},
+    );
+    message.remove = object.remove?.map((e) => e) || [];
+    return message;
+  },
+};
+
+function createBaseSetLabelsRequest_LabelsEntry(): SetLabelsRequest_LabelsEntry {
+  return { key: "", value: "" };
+}
+
+export const SetLabelsRequest_LabelsEntry: MessageFns<SetLabelsRequest_LabelsEntry> = {
+  encode(message: SetLabelsRequest_LabelsEntry, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.key !== "") {
+      writer.uint32(10).string(message.key);
+    }
+    if (message.value !== "") {
+      writer.uint32(18).string(message.value);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): SetLabelsRequest_LabelsEntry {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseSetLabelsRequest_LabelsEntry();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.value = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<SetLabelsRequest_LabelsEntry>): SetLabelsRequest_LabelsEntry {
+    return SetLabelsRequest_LabelsEntry.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<SetLabelsRequest_LabelsEntry>): SetLabelsRequest_LabelsEntry {
+    const message = createBaseSetLabelsRequest_LabelsEntry();
+    message.key = object.key ?? "";
+    message.value = object.value ?? "";
+    return message;
+  },
+};
+
 function createBaseChooseOriginRequest(): ChooseOriginRequest {
   return { name: "", maxPrograms: 0 };
 }
@@ -5467,7 +5721,7 @@ export const SummarizeAttemptsResponse: MessageFns<SummarizeAttemptsResponse> = 
 };
 
 function createBaseListKnownExperimentsRequest(): ListKnownExperimentsRequest {
-  return { pageSize: 0, pageToken: "", parent: "" };
+  return { pageSize: 0, pageToken: "", parent: "", owner: "", labels: {} };
 }
 
 export const ListKnownExperimentsRequest: MessageFns<ListKnownExperimentsRequest> = {
@@ -5481,6 +5735,12 @@ export const ListKnownExperimentsRequest: MessageFns<ListKnownExperimentsRequest
     if (message.parent !== "") {
       writer.uint32(26).string(message.parent);
     }
+    if (message.owner !== "") {
+      writer.uint32(34).string(message.owner);
+    }
+    globalThis.Object.entries(message.labels).forEach(([key, value]: [string, string]) => {
+      ListKnownExperimentsRequest_LabelsEntry.encode({ key: key as any, value }, writer.uint32(42).fork()).join();
+    });
     return writer;
   },
 
@@ -5521,6 +5781,25 @@ export const ListKnownExperimentsRequest: MessageFns<ListKnownExperimentsRequest
             message.parent = reader.string();
             continue;
           }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.owner = reader.string();
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            const entry5 = ListKnownExperimentsRequest_LabelsEntry.decode(reader, reader.uint32());
+            if (entry5.value !== undefined) {
+              message.labels[entry5.key] = entry5.value;
+            }
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -5541,6 +5820,83 @@ export const ListKnownExperimentsRequest: MessageFns<ListKnownExperimentsRequest
     message.pageSize = object.pageSize ?? 0;
     message.pageToken = object.pageToken ?? "";
     message.parent = object.parent ?? "";
+    message.owner = object.owner ?? "";
+    message.labels = (globalThis.Object.entries(object.labels ?? {}) as [string, string][]).reduce(
+      (acc: { [key: string]: string }, [key, value]: [string, string]) => {
+        if (value !== undefined) {
+          acc[key] = globalThis.String(value);
+        }
+        return acc;
+      },
+      {},
+    );
+    return message;
+  },
+};
+
+function createBaseListKnownExperimentsRequest_LabelsEntry(): ListKnownExperimentsRequest_LabelsEntry {
+  return { key: "", value: "" };
+}
+
+export const ListKnownExperimentsRequest_LabelsEntry: MessageFns<ListKnownExperimentsRequest_LabelsEntry> = {
+  encode(message: ListKnownExperimentsRequest_LabelsEntry, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.key !== "") {
+      writer.uint32(10).string(message.key);
+    }
+    if (message.value !== "") {
+      writer.uint32(18).string(message.value);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ListKnownExperimentsRequest_LabelsEntry {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseListKnownExperimentsRequest_LabelsEntry();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.value = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<ListKnownExperimentsRequest_LabelsEntry>): ListKnownExperimentsRequest_LabelsEntry {
+    return ListKnownExperimentsRequest_LabelsEntry.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<ListKnownExperimentsRequest_LabelsEntry>): ListKnownExperimentsRequest_LabelsEntry {
+    const message = createBaseListKnownExperimentsRequest_LabelsEntry();
+    message.key = object.key ?? "";
+    message.value = object.value ?? "";
     return message;
   },
 };
@@ -5657,7 +6013,15 @@ export const GetProxyStatusRequest: MessageFns<GetProxyStatusRequest> = {
 };
 
 function createBaseProxyStatus(): ProxyStatus {
-  return { version: "", upstream: "", stateFolder: "", pid: 0, privateIdentity: "", cachedSourceBytes: 0 };
+  return {
+    version: "",
+    upstream: "",
+    stateFolder: "",
+    pid: 0,
+    privateIdentity: "",
+    cachedSourceBytes: 0,
+    credentialsProblem: "",
+  };
 }
 
 export const ProxyStatus: MessageFns<ProxyStatus> = {
@@ -5679,6 +6043,9 @@ export const ProxyStatus: MessageFns<ProxyStatus> = {
     }
     if (message.cachedSourceBytes !== 0) {
       writer.uint32(48).int64(message.cachedSourceBytes);
+    }
+    if (message.credentialsProblem !== "") {
+      writer.uint32(58).string(message.credentialsProblem);
     }
     return writer;
   },
@@ -5744,6 +6111,14 @@ export const ProxyStatus: MessageFns<ProxyStatus> = {
             message.cachedSourceBytes = longToNumber(reader.int64());
             continue;
           }
+          case 7: {
+            if (tag !== 58) {
+              break;
+            }
+
+            message.credentialsProblem = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -5767,6 +6142,7 @@ export const ProxyStatus: MessageFns<ProxyStatus> = {
     message.pid = object.pid ?? 0;
     message.privateIdentity = object.privateIdentity ?? "";
     message.cachedSourceBytes = object.cachedSourceBytes ?? 0;
+    message.credentialsProblem = object.credentialsProblem ?? "";
     return message;
   },
 };
@@ -5891,6 +6267,57 @@ export const ProxyServiceDefinition = {
       responseType: Launch as typeof Launch,
       responseStream: false,
       options: {},
+    },
+    /**
+     * LaunchExperiment as a long-running operation. It answers once the request is checked and on
+     * disk, and the launch then goes on through outages and restarts.
+     */
+    beginLaunch: {
+      name: "BeginLaunch",
+      requestType: BeginLaunchRequest as typeof BeginLaunchRequest,
+      requestStream: false,
+      responseType: Operation as typeof Operation,
+      responseStream: false,
+      options: {
+        _unknownFields: {
+          8394: [
+            new Uint8Array([
+              31,
+              10,
+              21,
+              65,
+              108,
+              112,
+              104,
+              97,
+              69,
+              118,
+              111,
+              108,
+              118,
+              101,
+              69,
+              120,
+              112,
+              101,
+              114,
+              105,
+              109,
+              101,
+              110,
+              116,
+              18,
+              6,
+              76,
+              97,
+              117,
+              110,
+              99,
+              104,
+            ]) as Uint8Array,
+          ],
+        },
+      },
     },
     /** Returns the latest launch of a task, or the one with a request ID, so that a caller can rejoin. */
     findLaunch: {
@@ -6030,6 +6457,15 @@ export const ProxyServiceDefinition = {
       responseStream: false,
       options: {},
     },
+    /** Adds, changes or removes labels of an experiment, and leaves its others as they are. */
+    setLabels: {
+      name: "SetLabels",
+      requestType: SetLabelsRequest as typeof SetLabelsRequest,
+      requestStream: false,
+      responseType: AlphaEvolveExperiment as typeof AlphaEvolveExperiment,
+      responseStream: false,
+      options: {},
+    },
     /** Picks an experiment's best and most varied programs, for LaunchExperiment on any proxy. */
     chooseOrigin: {
       name: "ChooseOrigin",
@@ -6123,6 +6559,11 @@ export interface ProxyServiceImplementation<CallContextExt = {}> {
     request: LaunchExperimentRequest,
     context: CallContext & CallContextExt,
   ): Promise<DeepPartial<Launch>>;
+  /**
+   * LaunchExperiment as a long-running operation. It answers once the request is checked and on
+   * disk, and the launch then goes on through outages and restarts.
+   */
+  beginLaunch(request: BeginLaunchRequest, context: CallContext & CallContextExt): Promise<DeepPartial<Operation>>;
   /** Returns the latest launch of a task, or the one with a request ID, so that a caller can rejoin. */
   findLaunch(request: FindLaunchRequest, context: CallContext & CallContextExt): Promise<DeepPartial<Launch>>;
   /**
@@ -6196,6 +6637,11 @@ export interface ProxyServiceImplementation<CallContextExt = {}> {
   ): Promise<DeepPartial<AlphaEvolveExperiment>>;
   /** Replaces an experiment's limits and prices. It does not resume one that is stopped. */
   setBudget(request: SetBudgetRequest, context: CallContext & CallContextExt): Promise<DeepPartial<Budget>>;
+  /** Adds, changes or removes labels of an experiment, and leaves its others as they are. */
+  setLabels(
+    request: SetLabelsRequest,
+    context: CallContext & CallContextExt,
+  ): Promise<DeepPartial<AlphaEvolveExperiment>>;
   /** Picks an experiment's best and most varied programs, for LaunchExperiment on any proxy. */
   chooseOrigin(request: ChooseOriginRequest, context: CallContext & CallContextExt): Promise<DeepPartial<Origin>>;
   /** Returns the origin that an experiment was launched with. NOT_FOUND if it had none. */
@@ -6243,6 +6689,11 @@ export interface ProxyServiceClient<CallOptionsExt = {}> {
     request: DeepPartial<LaunchExperimentRequest>,
     options?: CallOptions & CallOptionsExt,
   ): Promise<Launch>;
+  /**
+   * LaunchExperiment as a long-running operation. It answers once the request is checked and on
+   * disk, and the launch then goes on through outages and restarts.
+   */
+  beginLaunch(request: DeepPartial<BeginLaunchRequest>, options?: CallOptions & CallOptionsExt): Promise<Operation>;
   /** Returns the latest launch of a task, or the one with a request ID, so that a caller can rejoin. */
   findLaunch(request: DeepPartial<FindLaunchRequest>, options?: CallOptions & CallOptionsExt): Promise<Launch>;
   /**
@@ -6316,6 +6767,11 @@ export interface ProxyServiceClient<CallOptionsExt = {}> {
   ): Promise<AlphaEvolveExperiment>;
   /** Replaces an experiment's limits and prices. It does not resume one that is stopped. */
   setBudget(request: DeepPartial<SetBudgetRequest>, options?: CallOptions & CallOptionsExt): Promise<Budget>;
+  /** Adds, changes or removes labels of an experiment, and leaves its others as they are. */
+  setLabels(
+    request: DeepPartial<SetLabelsRequest>,
+    options?: CallOptions & CallOptionsExt,
+  ): Promise<AlphaEvolveExperiment>;
   /** Picks an experiment's best and most varied programs, for LaunchExperiment on any proxy. */
   chooseOrigin(request: DeepPartial<ChooseOriginRequest>, options?: CallOptions & CallOptionsExt): Promise<Origin>;
   /** Returns the origin that an experiment was launched with. NOT_FOUND if it had none. */
