@@ -13,7 +13,7 @@ OLDEST_TESTS := tests/contract tests/proxy/store tests/proxy/leases tests/proxy/
 	tests/proxy/services/test_access.py tests/cli/test_results.py tests/test_docs.py
 
 .DEFAULT_GOAL := help
-.PHONY: help demo test test-bubblewrap test-oldest test-polyglot test-ray test-browser test-deploy soak bench lint format protos check-protos baseline imports clients examples clean
+.PHONY: help demo test test-bubblewrap test-oldest test-polyglot test-ray test-browser test-deploy soak bench lint format protos stubs check-protos baseline imports clients examples clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -63,11 +63,14 @@ format: install-dev ## Format the code
 	$(PYTHON) -m ruff check --fix-only
 	$(PYTHON) -m ruff format
 
-protos: install-base $(GENERATORS) ## Generate the Python, Go and Node stubs
-	$(GENERATOR)/bin/python scripts/generate_stubs.py
+protos: install-base $(GENERATOR)/installed ## Generate the Python stubs
+	$(GENERATOR)/bin/python scripts/generate_stubs.py python
+
+stubs: $(GENERATORS) ## Generate the Python, Go and Node stubs, which needs Go and Node
+	$(GENERATOR)/bin/python scripts/generate_stubs.py python go node
 
 check-protos: imports $(GENERATORS) ## Lint the protos; fail on stale stubs or a break
-	$(GENERATOR)/bin/python scripts/generate_stubs.py --check
+	$(GENERATOR)/bin/python scripts/generate_stubs.py --check python go node
 	$(BUF) lint protos
 	$(BUF) breaking protos --against buf.baseline.binpb
 

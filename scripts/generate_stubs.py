@@ -1,4 +1,4 @@
-"""Generates the Python, Go and Node stubs from `protos/`, or with `--check` fails if stale."""
+"""Generates the stubs of the named languages from `protos/`, or with `--check` fails if stale."""
 
 import importlib.resources
 import re
@@ -94,26 +94,30 @@ def generate_node(out: Path) -> None:
     (folder / "service_config.ts").write_text(config, encoding="utf-8")
 
 
-def stubs_under(root: Path) -> dict[Path, bytes]:
+LANGUAGES = {
+    "python": (generate_python, PYTHON),
+    "go": (generate_go, GO),
+    "node": (generate_node, NODE),
+}
+
+
+def stubs_under(root: Path, folder: Path) -> dict[Path, bytes]:
     return {
         file.relative_to(root): file.read_bytes()
-        for folder in (PYTHON, GO, NODE)
         for file in (root / folder).rglob("*")
         if file.is_file() and "__pycache__" not in file.parts
     }
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        out = Path(scratch)
-        for generate in (generate_python, generate_go, generate_node):
-            generate(out)
-        if "--check" in sys.argv:
-            differing = stubs_under(out).items() ^ stubs_under(ROOT).items()
-            if stale := sorted({str(path) for path, _ in differing}):
-                sys.exit(f"Stale stubs, run `make protos`: {', '.join(stale)}")
-        else:
-            for folder in (PYTHON, GO, NODE):
+    for generate, folder in (LANGUAGES[each] for each in sys.argv[1:] if each != "--check"):
+        with tempfile.TemporaryDirectory() as scratch:
+            generate(out := Path(scratch))
+            if "--check" in sys.argv:
+                differing = stubs_under(out, folder).items() ^ stubs_under(ROOT, folder).items()
+                if stale := sorted({str(path) for path, _ in differing}):
+                    sys.exit(f"Stale stubs, run `make stubs`: {', '.join(stale)}")
+            else:
                 shutil.rmtree(ROOT / folder, ignore_errors=True)
                 shutil.copytree(out / folder, ROOT / folder)
 

@@ -1028,9 +1028,12 @@ type LeaseProgramsRequest struct {
 	// In place of `parent`, lease from every experiment that has all of these labels, in turn, those
 	// that are launched later too. The outcome is then only ever LEASED or WAITING. The programs of
 	// one response are of one experiment, whose name is theirs up to `/alphaEvolvePrograms/`.
-	Labels        map[string]string `protobuf:"bytes,7,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Labels map[string]string `protobuf:"bytes,7,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// With `labels`, experiments to pass over, such as those of a task that this worker cannot score.
+	// Their names are as in their programs' names.
+	ExcludedExperiments []string `protobuf:"bytes,8,rep,name=excluded_experiments,json=excludedExperiments,proto3" json:"excluded_experiments,omitempty"`
+	unknownFields       protoimpl.UnknownFields
+	sizeCache           protoimpl.SizeCache
 }
 
 func (x *LeaseProgramsRequest) Reset() {
@@ -1108,6 +1111,13 @@ func (x *LeaseProgramsRequest) GetWorker() string {
 func (x *LeaseProgramsRequest) GetLabels() map[string]string {
 	if x != nil {
 		return x.Labels
+	}
+	return nil
+}
+
+func (x *LeaseProgramsRequest) GetExcludedExperiments() []string {
+	if x != nil {
+		return x.ExcludedExperiments
 	}
 	return nil
 }
@@ -4298,7 +4308,7 @@ const file_ae_grpc_v1alpha_proxy_service_proto_rawDesc = "" +
 	"\x06Metric\x12\x17\n" +
 	"\x04name\x18\x01 \x01(\tB\x03\xe0A\x03R\x04name\x12\x1f\n" +
 	"\bminimize\x18\x02 \x01(\bB\x03\xe0A\x03R\bminimize\x12\x1d\n" +
-	"\apenalty\x18\x03 \x01(\x02B\x03\xe0A\x03R\apenalty\"\xef\x03\n" +
+	"\apenalty\x18\x03 \x01(\x02B\x03\xe0A\x03R\apenalty\"\xe0\x04\n" +
 	"\x14LeaseProgramsRequest\x12T\n" +
 	"\x06parent\x18\x01 \x01(\tB<\xe0A\x01\xfaA6\n" +
 	"4discoveryengine.googleapis.com/AlphaEvolveExperimentR\x06parent\x12&\n" +
@@ -4307,7 +4317,9 @@ const file_ae_grpc_v1alpha_proxy_service_proto_rawDesc = "" +
 	"\bmax_wait\x18\x04 \x01(\v2\x19.google.protobuf.DurationB\x03\xe0A\x01R\amaxWait\x12/\n" +
 	"\x11wait_while_paused\x18\x05 \x01(\bB\x03\xe0A\x01R\x0fwaitWhilePaused\x12\x1b\n" +
 	"\x06worker\x18\x06 \x01(\tB\x03\xe0A\x01R\x06worker\x12N\n" +
-	"\x06labels\x18\a \x03(\v21.ae_grpc.v1alpha.LeaseProgramsRequest.LabelsEntryB\x03\xe0A\x01R\x06labels\x1a9\n" +
+	"\x06labels\x18\a \x03(\v21.ae_grpc.v1alpha.LeaseProgramsRequest.LabelsEntryB\x03\xe0A\x01R\x06labels\x12o\n" +
+	"\x14excluded_experiments\x18\b \x03(\tB<\xe0A\x01\xfaA6\n" +
+	"4discoveryengine.googleapis.com/AlphaEvolveExperimentR\x13excludedExperiments\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xf1\x03\n" +

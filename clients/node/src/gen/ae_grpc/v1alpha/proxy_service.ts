@@ -292,6 +292,11 @@ export interface LeaseProgramsRequest {
    * one response are of one experiment, whose name is theirs up to `/alphaEvolvePrograms/`.
    */
   labels: { [key: string]: string };
+  /**
+   * With `labels`, experiments to pass over, such as those of a task that this worker cannot score.
+   * Their names are as in their programs' names.
+   */
+  excludedExperiments: string[];
 }
 
 export interface LeaseProgramsRequest_LabelsEntry {
@@ -2122,6 +2127,7 @@ function createBaseLeaseProgramsRequest(): LeaseProgramsRequest {
     waitWhilePaused: false,
     worker: "",
     labels: {},
+    excludedExperiments: [],
   };
 }
 
@@ -2148,6 +2154,9 @@ export const LeaseProgramsRequest: MessageFns<LeaseProgramsRequest> = {
     globalThis.Object.entries(message.labels).forEach(([key, value]: [string, string]) => {
       LeaseProgramsRequest_LabelsEntry.encode({ key: key as any, value }, writer.uint32(58).fork()).join();
     });
+    for (const v of message.excludedExperiments) {
+      writer.uint32(66).string(v!);
+    }
     return writer;
   },
 
@@ -2223,6 +2232,14 @@ export const LeaseProgramsRequest: MessageFns<LeaseProgramsRequest> = {
             }
             continue;
           }
+          case 8: {
+            if (tag !== 66) {
+              break;
+            }
+
+            message.excludedExperiments.push(reader.string());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -2259,6 +2276,7 @@ export const LeaseProgramsRequest: MessageFns<LeaseProgramsRequest> = {
       },
       {},
     );
+    message.excludedExperiments = object.excludedExperiments?.map((e) => e) || [];
     return message;
   },
 };
