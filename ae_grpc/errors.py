@@ -252,6 +252,12 @@ class FailedPreconditionError(ApiError):
     code = grpc.StatusCode.FAILED_PRECONDITION
 
 
+class OutOfRangeError(ApiError):
+    """A watch's cursor is from another history than the proxy's, as after a restore."""
+
+    code = grpc.StatusCode.OUT_OF_RANGE
+
+
 class AbortedError(ApiError):
     """The work was cut short, and can be asked for again."""
 

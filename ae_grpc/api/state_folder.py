@@ -1,5 +1,6 @@
 """The files in a proxy's state folder that its clients read too."""
 
+import contextlib
 import os
 import tempfile
 from dataclasses import dataclass
@@ -34,10 +35,17 @@ class StateFolder:
         """Where a private proxy logs."""
         return self.path / "proxy.log"
 
+    @property
+    def earlier_log_file(self) -> Path:
+        """The log of the private proxy before this one, which says why that ended."""
+        return self.path / "proxy.log.1"
+
     def create(self) -> None:
-        """Makes the folder, or makes it its owner's alone."""
+        """Makes the folder, or makes it its owner's alone if that is this user."""
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self.path.chmod(0o700)
+        # A mount may belong to someone else. Each file in it is private all the same.
+        with contextlib.suppress(PermissionError):
+            self.path.chmod(0o700)
 
     def read_token(self) -> str:
         return self.token_file.read_text(encoding="utf-8-sig").strip()

@@ -1,5 +1,6 @@
 """The private proxy: one for each upstream, started on demand and shared by a user's commands."""
 
+import contextlib
 import dataclasses
 import hashlib
 import os
@@ -39,6 +40,9 @@ def spawn_proxy(
     # Another proxy's settings, which may be in the environment, are not for this one.
     others = ("AE_PROXY", "AE_MODEL")
     env = {name: text for name, text in os.environ.items() if not name.startswith(others)}
+    with contextlib.suppress(FileNotFoundError):
+        folder.log_file.replace(folder.earlier_log_file)
+    folder.log_file.touch(mode=0o600)
     with folder.log_file.open("wb") as log:
         process = subprocess.Popen(
             command, env=env | generation.keys, start_new_session=detached,

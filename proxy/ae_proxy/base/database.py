@@ -2,17 +2,18 @@
 
 import asyncio
 import contextlib
+import itertools
 import logging
 import sqlite3
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from ae_grpc.errors import Error, NotFoundError, UnavailableError
 from ae_grpc.v1alpha import ErrorReason
-from ae_proxy.base.migrations import migrate
+from ae_proxy.base.migrations import Migration, migrate
 from ae_proxy.base.tasks import Signals
 
 T = TypeVar("T")
@@ -26,7 +27,7 @@ _LONGEST_GATHERING = 0.02  # Seconds that a write may wait for others to share i
 _IDLE_TURN = 0.00005  # Seconds. A turn of the event loop with any work in it takes longer.
 _QUIET_TURNS = 8  # gRPC takes several short ones to accept a call that has arrived.
 _SETTINGS = """PRAGMA journal_mode = WAL; PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY;
-    PRAGMA checkpoint_fullfsync = ON; PRAGMA fullfsync = ON"""
+    PRAGMA checkpoint_fullfsync = ON; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON"""
 _DISK_ERRORS = {
     sqlite3.SQLITE_FULL,
     sqlite3.SQLITE_IOERR,
@@ -89,6 +90,13 @@ class Transaction(Connection):
         self.topics += topics
 
 
+class _Write(NamedTuple):
+    change: Callable[[Transaction], Any]
+    future: asyncio.Future[Any]
+    sync: bool
+    cascade: bool
+
+
 class Database:
     """Reads see only what is on disk. Writes queue up, and share one sync of the disk.
 
@@ -96,7 +104,7 @@ class Database:
     the GIL back after each. Only the commit, which waits for the disk, runs in a thread.
     """
 
-    def __init__(self, path: Path, migrations: Sequence[str], signals: Signals) -> None:
+    def __init__(self, path: Path, migrations: Sequence[Migration], signals: Signals) -> None:
         path.touch(mode=0o600)  # SQLite gives its side files the same mode.
         with contextlib.ExitStack() as on_failure:
             try:
@@ -115,23 +123,24 @@ class Database:
         self.read.execute("PRAGMA query_only = ON")
         self.signals = signals
         self.failing = False
-        self._must_sync = False
-        self._queue: list[tuple[Callable[[Transaction], Any], asyncio.Future[Any]]] = []
+        self._queue: list[_Write] = []
+        self._emptying: list[asyncio.Future[bool]] = []
+        self._cascading = True
         self._flusher: asyncio.Task[None] | None = None
         self._committer = ThreadPoolExecutor(1, "commit")
 
-    def write(self, change: Callable[[Transaction], T], *, sync: bool = True) -> asyncio.Future[T]:
+    def write(
+        self, change: Callable[[Transaction], T], *, sync: bool = True, cascade: bool = True
+    ) -> asyncio.Future[T]:
         """Queues an atomic change, whose result comes once it is on disk.
 
         Changes run in order, and run even if their future is cancelled. Without `sync`, a change
         survives a crash of the process but perhaps not of the machine, which suits what can be read
-        from upstream again.
+        from upstream again. Without `cascade`, foreign keys are neither checked nor followed.
         """
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._queue.append((change, future))
-        self._must_sync |= sync
-        if not self._flusher or self._flusher.done():
-            self._flusher = asyncio.create_task(self._flush())
+        self._queue.append(_Write(change, future, sync, cascade))
+        self._start_flushing()
         return future
 
     def run(
@@ -148,6 +157,12 @@ class Database:
             except UnavailableError:
                 await self.signals.sleep(_SECONDS_BETWEEN_ATTEMPTS)
 
+    def empty_log(self) -> asyncio.Future[bool]:
+        """Moves the write-ahead log into the file, and says whether readers have let it."""
+        self._emptying.append(future := asyncio.get_running_loop().create_future())
+        self._start_flushing()
+        return future
+
     async def probe(self) -> None:
         """Clears `failing` if the disk takes a write again."""
         if self.failing:
@@ -163,34 +178,65 @@ class Database:
         self.read.close()
         self._writer.close()
 
+    def _start_flushing(self) -> None:
+        if not self._flusher or self._flusher.done():
+            self._flusher = asyncio.create_task(self._flush())
+
     async def _flush(self) -> None:
-        while self._queue:
-            await self._let_others_join()
-            batch, self._queue, self._writer.topics = self._queue, [], []
-            sync, self._must_sync = self._must_sync, False
-            try:
-                self._writer.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
-                self._writer.execute("BEGIN IMMEDIATE")
-                outcomes = [self._apply(change) for change, _ in batch]
-                if sync:
-                    loop = asyncio.get_running_loop()
-                    await loop.run_in_executor(self._committer, self._writer.commit)
-                else:
-                    self._writer.commit()
-            except Exception as error:  # Whatever it is, the batch's callers must hear of it.
-                self.failing = True
-                with contextlib.suppress(sqlite3.Error):
-                    self._writer.rollback()
-                self._writer.topics = []
-                outcomes = [(None, _translated(error))] * len(batch)
-            self.read.remembered.clear()
-            for (_, future), (result, failure) in zip(batch, outcomes, strict=True):
-                if failure and not future.done():
-                    future.set_exception(failure)
-                elif not future.done():
-                    future.set_result(result)
-            for topic in self._writer.topics:
-                self.signals.notify(topic)
+        while self._queue or self._emptying:
+            if self._queue:
+                await self._let_others_join()
+                await self._commit_batch()
+            if asked := self._emptying:
+                self._emptying, loop = [], asyncio.get_running_loop()
+                emptied = await loop.run_in_executor(self._committer, self._checkpoint)
+                for future in asked:
+                    if not future.done():
+                        future.set_result(emptied)
+
+    async def _commit_batch(self) -> None:
+        cascade = self._queue[0].cascade  # SQLite cannot change this within a transaction.
+        batch = [*itertools.takewhile(lambda each: each.cascade == cascade, self._queue)]
+        self._queue, self._writer.topics = self._queue[len(batch) :], []
+        sync = any(each.sync for each in batch)
+        try:
+            if cascade != self._cascading:
+                self._writer.executescript(f"PRAGMA foreign_keys = {cascade:d}")
+                self._cascading = cascade
+            self._writer.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
+            self._writer.execute("BEGIN IMMEDIATE")
+            outcomes = [self._apply(each.change) for each in batch]
+            if sync:
+                loop = asyncio.get_running_loop()
+                await loop.run_in_executor(self._committer, self._writer.commit)
+            else:
+                self._writer.commit()
+        except Exception as error:  # Whatever it is, the batch's callers must hear of it.
+            self.failing = True
+            with contextlib.suppress(sqlite3.Error):
+                self._writer.rollback()
+            self._writer.topics = []
+            outcomes = [(None, _translated(error))] * len(batch)
+        self.read.remembered.clear()
+        for each, (result, failure) in zip(batch, outcomes, strict=True):
+            if failure and not each.future.done():
+                each.future.set_exception(failure)
+            elif not each.future.done():
+                each.future.set_result(result)
+        for topic in self._writer.topics:
+            self.signals.notify(topic)
+
+    def _checkpoint(self) -> bool:
+        """Writes wait meanwhile, so it does not wait for a reader, which may be a long backup."""
+        patience = self._writer.value("PRAGMA busy_timeout")
+        self._writer.executescript("PRAGMA busy_timeout = 0")
+        try:
+            return not self._writer.value("PRAGMA wal_checkpoint(TRUNCATE)")
+        except sqlite3.Error as error:
+            _log.error("Cannot empty the write-ahead log: %s", error)
+            return False
+        finally:
+            self._writer.executescript(f"PRAGMA busy_timeout = {patience}")
 
     async def _let_others_join(self) -> None:
         """A commit costs more than ten changes, so it waits for as long as the loop is busy."""

@@ -4,12 +4,15 @@ import contextlib
 import importlib.resources
 import logging
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ae_grpc.errors import Error
 
 _log = logging.getLogger(__name__)
+
+# A script, or one with a function that it calls by name, for what SQL cannot do.
+Migration = str | tuple[str, Callable[[str], str]]
 
 # In a larger file the check at the start leaves out the source code, which is nearly all of it.
 _FULL_CHECK_BYTES = 256 << 20
@@ -21,7 +24,7 @@ def sql_in(*paths: str) -> str:
     return "".join((package / each).read_text("utf-8") for each in paths)
 
 
-def migrate(db: sqlite3.Connection, path: Path, migrations: Sequence[str]) -> None:
+def migrate(db: sqlite3.Connection, path: Path, migrations: Sequence[Migration]) -> None:
     """Runs the scripts that the file has not had. The first makes format 1, and so on."""
     (found,) = db.execute("PRAGMA user_version").fetchone()
     if found > len(migrations):
@@ -32,7 +35,10 @@ def migrate(db: sqlite3.Connection, path: Path, migrations: Sequence[str]) -> No
     _check(db, path)
     if 0 < found < len(migrations):
         _keep_copy(db, path.with_name(f"{path.name}.format-{found}"))
-    for version, script in enumerate(migrations[found:], found + 1):
+    for version, migration in enumerate(migrations[found:], found + 1):
+        script, function = (migration, None) if isinstance(migration, str) else migration
+        if function:
+            db.create_function(function.__name__, 1, function)
         try:
             db.executescript(f"BEGIN IMMEDIATE; {script}; PRAGMA user_version = {version}; COMMIT")
         except sqlite3.Error as error:

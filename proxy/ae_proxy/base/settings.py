@@ -40,6 +40,12 @@ class Settings:
     # How late the counters of tokens and cost may be. Each busy experiment is read this often.
     spending_interval: float = 30.0
 
+    # How long a finished experiment is kept, or 0 for ever.
+    retention: float = 0.0
+
+    # How often that is enforced. Each time, every experiment that old costs a read upstream.
+    retention_interval: float = 3600.0
+
     # The projects that callers may name, by ID or number; empty for any.
     allowed_projects: frozenset[str] = frozenset()
 

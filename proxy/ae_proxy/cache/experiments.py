@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 from ae_grpc import v1alpha as pb
 from ae_grpc.errors import ApiError, NotFoundError
-from ae_grpc.names import ExperimentName
+from ae_grpc.names import EngineName, ExperimentName, id_of
 from ae_proxy.base.database import Database, Transaction
 from ae_proxy.base.settings import Settings
 from ae_proxy.base.tasks import Tasks
-from ae_proxy.store import experiments, owners
+from ae_proxy.store import experiments, launches, owners, remains
 from ae_proxy.store.experiments import Experiment
 from ae_proxy.telemetry.metrics import Metrics
 from ae_proxy.upstream.gateway import Gateway
@@ -92,24 +92,35 @@ class ExperimentCache:
 
     async def remember(self, *resources: pb.AlphaEvolveExperiment) -> None:
         """Stores those that are new. A stored one may have been read more recently."""
+        for each in resources:
+            await self._wait_for_purge(each.name)
         alive = (each for each in resources if each.name not in self._deleted)
         if new := [each for each in alive if not self.stored(each.name)]:
             await self._db.run(experiments.add, new)
 
     async def forget(self, name: str) -> None:
         """Drops an experiment, or all those of a session, with everything that belongs to them."""
+        name = self._projects.canonical(name)
 
         def delete(tx: Transaction) -> None:
-            for each in experiments.under(tx, self._projects.canonical(name)):
-                owners.keep_usage(tx, each)
-                experiments.delete(tx, each.id)
-                for by_name in (self._read_at, self._changed_at, self._moved_at, self._pace):
-                    by_name.pop(each.name, None)
+            for each in experiments.under(tx, name):
+                self._drop(tx, each)
                 self._deleted.add(each.name)
+            for request in launches.without_experiment(tx, id_of(name)):
+                if self._projects.canonical(request.parent) == EngineName.within(name):
+                    launches.set_operation(tx, request.request_id, None, None)
+                    launches.remove(tx, request.request_id)
 
-        await self._db.write(delete)
-        for hook in self.on_forgetting:
-            hook()
+        await self._write_deletion(delete)
+
+    async def drop_copy(self, experiment: Experiment, cutoff: float) -> None:
+        """Drops one that has expired, and which upstream keeps. A later read fetches it anew."""
+
+        def drop(tx: Transaction) -> None:
+            if experiments.has_expired(tx, experiment.id, cutoff):
+                self._drop(tx, experiment)
+
+        await self._write_deletion(drop)
 
     async def evict(self) -> float:
         """One pass of dropping the oldest source code. Scores and lineage always stay."""
@@ -131,6 +142,22 @@ class ExperimentCache:
                 with contextlib.suppress(ApiError):
                     await self.get(name)
         return self._settings.spending_interval
+
+    def _drop(self, tx: Transaction, experiment: Experiment) -> None:
+        owners.keep_usage(tx, experiment)
+        experiments.delete(tx, experiment)
+        for by_name in (self._read_at, self._changed_at, self._moved_at, self._pace):
+            by_name.pop(experiment.name, None)
+
+    async def _write_deletion(self, change: Callable[[Transaction], None]) -> None:
+        await self._db.write(change, cascade=False)
+        for hook in self.on_forgetting:
+            hook()
+
+    async def _wait_for_purge(self, name: str) -> None:
+        """The remains of an earlier copy hold the names of its programs."""
+        while name not in self._deleted and remains.exist_of(self._db.read, name):
+            await self._db.signals.wait(self._db.signals.next(remains.PURGED))
 
     def _paced_age(self, name: str) -> float:
         """The pace that was set, or as long as the experiment has been seen to stand still."""

@@ -22,6 +22,7 @@ from ae_proxy.engine import attempts, experiments, programs, sessions
 from ae_proxy.engine.context import Context
 from ae_proxy.engine.store import MIGRATIONS, candidates, reservations
 from ae_proxy.engine.store import experiments as stored_experiments
+from ae_proxy.store.remains import Purge
 from ae_proxy.upstream import M, OnNextPage
 
 _MODEL_BACKOFF = Backoff(first=1, longest=60)
@@ -38,14 +39,16 @@ _READS: dict[type[Message], Callable[[Connection, Any, Context], Any]] = {
 }
 _WRITES: dict[type[Message], Callable[[Transaction, Any, Context], Any]] = {
     pb.CreateSessionRequest: sessions.create,
-    pb.DeleteSessionRequest: sessions.delete,
     pb.CreateAlphaEvolveExperimentRequest: experiments.create,
-    pb.DeleteAlphaEvolveExperimentAndProgramsRequest: experiments.delete,
     pb.StartExperimentRequest: experiments.start,
     pb.ResumeExperimentRequest: experiments.resume,
     pb.CreateAlphaEvolveProgramRequest: programs.create_seed,
     pb.AcquireProgramsRequest: programs.acquire,
     pb.SubmitProgramsEvaluationsRequest: programs.submit,
+}
+_DELETES: dict[type[Message], Callable[[Transaction, Any, Context], Any]] = {
+    pb.DeleteSessionRequest: sessions.delete,
+    pb.DeleteAlphaEvolveExperimentAndProgramsRequest: experiments.delete,
 }
 
 
@@ -68,6 +71,7 @@ class LocalEngine:
     ) -> None:
         self._db = Database(path, MIGRATIONS, Signals())
         self._now: Callable[[], Context] = lambda: Context(clock(), generation, lock_seconds)
+        self._purge = Purge(self._db, stored_experiments.LARGE_TABLES, supervisor)
         self._writer = None
         if generation.has_models:
             # Their HTTP client is slow to import, which other runs need not wait for.
@@ -95,6 +99,9 @@ class LocalEngine:
                 error = self._writer.calls.troubles.error_of(request.parent)
                 if waiting and error and not response.ByteSize():
                     raise error  # So that workers are told.
+        elif delete := _DELETES.get(type(request)):
+            response = await self._db.write(lambda tx: delete(tx, request, context), cascade=False)
+            self._purge.start()
         else:  # An operation is done when it is returned, and as at Google is not kept.
             raise NotFoundError("Requested entity was not found.")
         return response
@@ -110,6 +117,7 @@ class LocalEngine:
     async def release_locks(self, keep: Set[str]) -> None:
         await self._db.run(candidates.expire_locks, keep)
         await self._db.run(reservations.mark_all_lost)
+        self._purge.start()
 
     def tell_when_ready(self, listener: Callable[[str], None]) -> None:
         if self._writer:
@@ -127,4 +135,5 @@ class LocalEngine:
     async def close(self) -> None:
         if self._writer:
             await self._writer.close()
+        await self._purge.close()
         await self._db.close()

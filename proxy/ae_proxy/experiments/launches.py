@@ -142,6 +142,8 @@ class Launches:
         session_id = sessions.session_id_for(request.request_id)
         await self._db.run(launches.add, request, session_id, own_token().id)
         first = self.load(request.request_id).request
+        if not first.HasField("seed_evaluation"):
+            raise AlreadyExistsError("This request_id belongs to an experiment that was deleted.")
         engines = {self._projects.canonical(each.parent) for each in (first, request)}
         if len(engines) > 1 or sessions.essence_of(first) != sessions.essence_of(request):
             raise AlreadyExistsError(_TAKEN)

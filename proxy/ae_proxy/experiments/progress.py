@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ae_grpc import v1alpha as pb
 from ae_grpc.api.fields import ENDED
 from ae_grpc.api.scores import follow_results, main_metric, measurements_of, with_measurements
-from ae_grpc.errors import ApiError, InvalidArgumentError
+from ae_grpc.errors import ApiError, InvalidArgumentError, OutOfRangeError
 from ae_proxy.base.database import Connection, Database
 from ae_proxy.base.settings import Clock, Settings
 from ae_proxy.cache.experiments import ExperimentCache
@@ -15,7 +15,7 @@ from ae_proxy.cache.programs import ProgramCache, tolerating
 from ae_proxy.experiments.accounts import account_of
 from ae_proxy.leases.notices import stall_notice
 from ae_proxy.leases.queue import has_work_left
-from ae_proxy.store import candidates, catalog, experiments, submissions
+from ae_proxy.store import candidates, catalog, cursors, experiments, submissions
 from ae_proxy.store.experiments import Experiment
 from ae_proxy.store.submissions import PENDING, REJECTED
 
@@ -42,7 +42,7 @@ class Progress:
             summary = pb.ExperimentSummary(
                 scoring=scoring if scoring.metrics else None,
                 rejected_count=submissions.count(db, REJECTED, experiment.id),
-                cursor=str(experiments.latest_cursor(db)),
+                cursor=str(cursors.latest(db)),
                 evaluation_setup=experiment.evaluation_setup,
                 task_version=experiment.task_version,
                 best=with_measurements(leaders[0], scoring) if leaders else None,
@@ -67,9 +67,8 @@ class Progress:
 
     async def events(self, name: str, cursor: str) -> AsyncIterator[pb.ExperimentEvent]:
         """Reads the stored events at the watcher's own pace, until the experiment has ended."""
-        if cursor and not (cursor.isascii() and cursor.isdigit() and len(cursor) < 19):
-            raise InvalidArgumentError("The cursor is not from an event or a summary.")
-        db, after, experiment = self._db.read, int(cursor or 0), await self._experiments.find(name)
+        db = self._db.read
+        after, experiment = _place_of(db, cursor), await self._experiments.find(name)
         interval = max(self._settings.freshness, _SHORTEST_INTERVAL)
         check_at, over = 0.0, False
         while True:
@@ -111,6 +110,17 @@ class Progress:
                 stored = await self._experiments.get(stored.name, allow_stale=True)
                 stored = await self._programs.with_scoring(stored)
             event.measurements.extend(measurements_of(event.completed, stored.scoring))
+
+
+def _place_of(db: Connection, cursor: str) -> int:
+    if cursor and not (cursor.isascii() and cursor.isdigit() and len(cursor) < 19):
+        raise InvalidArgumentError("The cursor is not from an event or a summary.")
+    if not cursors.is_known(db, place := int(cursor or 0)):
+        raise OutOfRangeError(
+            "The cursor is not from this proxy's history, as happens after a restore.",
+            remedy="Get the experiment's summary, and watch from its cursor.",
+        )
+    return place
 
 
 def _is_over(db: Connection, experiment: Experiment) -> bool:

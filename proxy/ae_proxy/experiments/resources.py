@@ -1,13 +1,10 @@
-"""Creating, listing and deleting upstream's resources, each change exactly once."""
+"""Creating and listing upstream's resources, each change exactly once."""
 
 import asyncio
-import contextlib
 import functools
 import secrets
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-
-from google.protobuf.empty_pb2 import Empty
 
 from ae_grpc import v1alpha as pb
 from ae_grpc.errors import (
@@ -172,25 +169,6 @@ class Resources:
             return program
 
         return await self._tasks.share(object(), create)
-
-    async def delete(
-        self, request: pb.DeleteSessionRequest | pb.DeleteAlphaEvolveExperimentAndProgramsRequest
-    ) -> Empty:
-        async def delete() -> Empty:
-            try:  # A read first, so that a 404 below can only mean that the delete has worked.
-                if isinstance(request, pb.DeleteSessionRequest):
-                    await self._upstream.retry(pb.GetSessionRequest(name=request.name), pb.Session)
-                else:
-                    await self._experiments.get(request.name, max_age=0)
-            except NotFoundError:
-                await self._experiments.forget(request.name)
-                raise
-            with contextlib.suppress(NotFoundError):
-                await self._upstream.retry(request, Empty)
-            await self._experiments.forget(request.name)
-            return Empty()
-
-        return await self._tasks.share(("delete", request.name), delete)
 
 
 def _texts(program: pb.AlphaEvolveProgram) -> list[str]:

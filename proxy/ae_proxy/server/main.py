@@ -76,6 +76,9 @@ def command(
     cache_mb: Annotated[
         int, typer.Option(help="How much source code to cache.", min=0)
     ] = Settings.cache_bytes >> 20,
+    retention_days: Annotated[
+        float, typer.Option(help="How long to keep a finished experiment. 0 is for ever.", min=0)
+    ] = 0,
     lease_seconds: Annotated[
         float,
         typer.Option(help="How long a lease lasts unless a worker asks.", min=1, max=MAX_LEASE),
@@ -129,6 +132,7 @@ def command(
             submit_concurrency=submit_concurrency,
             lease=lease_seconds,
             cache_bytes=cache_mb << 20,
+            retention=retention_days * 24 * 3600,
             allowed_projects=frozenset(allow_project or ()),
             stall_after=stall_after,
         ),

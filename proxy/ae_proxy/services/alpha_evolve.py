@@ -49,8 +49,7 @@ class AlphaEvolveService(AlphaEvolveServiceServicer):
     async def DeleteAlphaEvolveExperimentAndPrograms(
         self, request: pb.DeleteAlphaEvolveExperimentAndProgramsRequest, context: Context
     ) -> Empty:
-        ExperimentName(request.name)
-        return await self._proxy.resources.delete(request)
+        return await self._proxy.deleting.delete(ExperimentName(request.name))
 
     async def StartExperiment(
         self, request: pb.StartExperimentRequest, context: Context

@@ -26,6 +26,7 @@ from ae_proxy.cache.experiments import ExperimentCache
 from ae_proxy.cache.programs import ProgramCache
 from ae_proxy.experiments.allowances import Allowances
 from ae_proxy.experiments.budgets import Budgets
+from ae_proxy.experiments.deleting import Deleting
 from ae_proxy.experiments.launch_operations import LaunchOperations
 from ae_proxy.experiments.launches import Launches
 from ae_proxy.experiments.operations import Operations
@@ -41,8 +42,9 @@ from ae_proxy.leases.queue import LeaseQueue
 from ae_proxy.leases.roster import Roster
 from ae_proxy.outbox.delivery import Courier, Delivery
 from ae_proxy.outbox.intake import Intake
-from ae_proxy.store import MIGRATIONS, candidates, submissions
-from ae_proxy.store.experiments import claim_for
+from ae_proxy.store import MIGRATIONS, candidates, cursors, submissions
+from ae_proxy.store.experiments import LARGE_TABLES, claim_for
+from ae_proxy.store.remains import Purge
 from ae_proxy.telemetry.metrics import Metrics
 from ae_proxy.telemetry.traces import Traces
 from ae_proxy.upstream import M, Steerable, Upstream
@@ -106,6 +108,9 @@ class Proxy:
         self.pool = Pool(db, self.queue, self.roster, tasks, scope.sees)
         self.resources = Resources(gateway, experiments, programs, tasks)
         self.ownership = Ownership(db, experiments, self.resources, scope, self.tokens, tasks)
+        self.deleting = Deleting(db, gateway, experiments, tasks, settings, clock)
+        self._purge = Purge(db, LARGE_TABLES, supervisor)
+        experiments.on_forgetting.append(self._purge.start)
         self.progress = Progress(db, experiments, programs, settings, clock)
         self.origins = Origins(db, steerable, experiments, programs, self.progress)
         self.launches = Launches(
@@ -133,6 +138,7 @@ class Proxy:
                 f"{self.path.parent} belongs to the upstream {owner}, not {self.upstream.name}.",
                 remedy="Give each upstream a state folder of its own.",
             )
+        await self.db.run(cursors.skip_ahead, self._clock())
         # Nobody could renew while the proxy was down, and any result may have been in flight.
         await self.db.run(candidates.renew_all, self._clock())
         await self.db.run(submissions.doubt_all)
@@ -146,6 +152,10 @@ class Proxy:
         self._supervisor.start("lease_expiry", self.ledger.watch)
         self._supervisor.start("budgets", self.budgets.enforce)
         self._supervisor.start("eviction", self.experiments.evict)
+        self._supervisor.start("deletions", self.deleting.settle)
+        self._purge.start()
+        if self.settings.retention:
+            self._supervisor.start("retention", self.deleting.expire)
 
     @contextlib.contextmanager
     def waiting(self) -> Iterator[None]:
@@ -194,6 +204,7 @@ class Proxy:
         """Stops at once. Nothing that was acknowledged is lost."""
         self._supervisor.signals.close()
         await self._supervisor.tasks.cancel()
+        await self._purge.close()
         await self.db.close()
 
 

@@ -14,6 +14,7 @@ from ae_proxy.services.requests import Context
 class SessionService(SessionServiceServicer):
     def __init__(self, proxy: Proxy) -> None:
         self._resources = proxy.resources
+        self._deleting = proxy.deleting
         self._upstream = proxy.gateway
 
     async def CreateSession(self, request: pb.CreateSessionRequest, context: Context) -> pb.Session:
@@ -31,8 +32,7 @@ class SessionService(SessionServiceServicer):
         return await self._upstream.retry(request, pb.ListSessionsResponse)
 
     async def DeleteSession(self, request: pb.DeleteSessionRequest, context: Context) -> Empty:
-        SessionName(request.name)
-        return await self._resources.delete(request)
+        return await self._deleting.delete(SessionName(request.name))
 
 
 class EngineService(EngineServiceServicer):

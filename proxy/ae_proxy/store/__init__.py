@@ -10,5 +10,5 @@ MIGRATIONS = [
     sql_in("store/migrations/catalog_1.sql", "store/migrations/proxy_1.sql"),
     sql_in("store/migrations/proxy_2.sql"),
     sql_in("store/migrations/proxy_3.sql"),
-    sql_in("store/migrations/proxy_4.sql"),
+    sql_in("store/migrations/catalog_2.sql", "store/migrations/proxy_4.sql"),
 ]

@@ -116,6 +116,10 @@ def free(tx: Transaction, ended: Lease, *, died: bool = False) -> None:
     tx.announce(ended.experiment)
 
 
+def remove_all(tx: Transaction, experiment: int) -> None:
+    tx.run("DELETE FROM candidates WHERE experiment = ?", experiment)
+
+
 def expired(db: Connection, now: float) -> list[Lease]:
     return [Lease(*row) for row in db.rows(f"{_LEASES} AND expiry <= ?", now)]
 

@@ -65,7 +65,9 @@ def complete(tx: Transaction, program: int, evaluation: pb.AlphaEvolveProgramEva
 
 
 def by_name(db: Connection, name: str) -> pb.AlphaEvolveProgram | None:
-    row = db.row(f"{_WITH_SOURCE} WHERE name = ?", name)
+    """A deleted experiment's programs are not found, though they may not be purged yet."""
+    query = f"{_WITH_SOURCE} WHERE name = ? AND +experiment NOT IN (SELECT experiment FROM remains)"
+    row = db.row(query, name)
     return fill(pb.AlphaEvolveProgram(), *row) if row else None
 
 

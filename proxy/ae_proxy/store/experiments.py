@@ -13,10 +13,13 @@ from ae_grpc.api.ordering import require_known
 from ae_grpc.errors import NotFoundError
 from ae_grpc.names import ExperimentName, ProgramName, id_of
 from ae_proxy.base.database import Connection, Transaction
-from ae_proxy.store import catalog, submissions
+from ae_proxy.store import candidates, catalog, launches, remains, submissions
 from ae_proxy.store.paging import PageRequest, page_by_id
 
+LARGE_TABLES = {"events": "id", "programs": "id"}
+
 _BATCH = 100
+_HAS_ENDED = f"state IN ({', '.join(map(str, ENDED))})"
 
 
 @dataclass(frozen=True)
@@ -178,18 +181,40 @@ def update(tx: Transaction, stored: Experiment, resource: pb.AlphaEvolveExperime
 
 
 def mark_gone(tx: Transaction, experiment: int) -> None:
-    tx.run("UPDATE experiments SET gone = TRUE WHERE id = ?", experiment)
+    """This ends one that had not ended, so its retention counts from now."""
+    change = f"""UPDATE experiments SET gone = TRUE,
+        state_since = iif({_HAS_ENDED}, state_since, strftime('%s', 'now')) WHERE id = ?"""
+    tx.run(change, experiment)
 
 
 def under(db: Connection, name: str) -> list[Experiment]:
-    """Returns an experiment, or all those of a session."""
-    rows = db.rows("SELECT * FROM experiments WHERE name || '/' GLOB ?", f"{name}/*")
-    return [*map(Experiment, rows)]
+    """Returns the experiment with this name, or all those of the session with it."""
+    query = "SELECT * FROM experiments WHERE name = ?1 OR name > ?1 || '/' AND name < ?1 || '0'"
+    return [*map(Experiment, db.rows(query, name))]
 
 
-def delete(tx: Transaction, experiment: int) -> None:
-    tx.run("DELETE FROM experiments WHERE id = ?", experiment)
-    tx.announce(experiment)
+def delete(tx: Transaction, experiment: Experiment) -> None:
+    """It must be written without `cascade`, and leaves remains to purge."""
+    candidates.remove_all(tx, experiment.id)
+    submissions.remove_undelivered(tx, experiment.id)
+    launches.erase(tx, experiment.name)
+    remains.leave(tx, experiment.id, LARGE_TABLES)
+
+
+def unchanged_since(db: Connection, cutoff: float) -> list[Experiment]:
+    return [*map(Experiment, db.rows("SELECT * FROM experiments WHERE state_since <= ?", cutoff))]
+
+
+def has_expired(db: Connection, experiment: int, cutoff: float) -> bool:
+    """Whether it had finished by then, and has no result undelivered or still to come."""
+    query = (
+        f"SELECT 1 FROM experiments WHERE id = ? AND state_since <= ? AND (gone OR {_HAS_ENDED})"
+    )
+    return bool(db.row(query, experiment, cutoff)) and not (
+        submissions.count(db, submissions.PENDING, experiment)
+        or submissions.count(db, submissions.REJECTED, experiment)
+        or candidates.count(db, experiment, free=False)
+    )
 
 
 def save_scoring(
@@ -279,10 +304,6 @@ def drop_oldest_sources(tx: Transaction, experiment: int, wanted_bytes: int) -> 
 
 def add_stall_event(tx: Transaction, experiment: int) -> None:
     tx.run("INSERT INTO events (experiment, kind) VALUES (?, 'stall')", experiment)
-
-
-def latest_cursor(db: Connection) -> int:
-    return int(db.value("SELECT max(id) FROM events") or 0)
 
 
 def events_after(db: Connection, experiment: int, cursor: int) -> list[pb.ExperimentEvent]:

@@ -58,6 +58,23 @@ def remove(tx: Transaction, request_id: str) -> None:
     tx.run("DELETE FROM launches WHERE request_id = ? AND operation IS NULL", request_id)
 
 
+def without_experiment(db: Connection, session_id: str) -> list[pb.LaunchExperimentRequest]:
+    query = "SELECT request FROM launches WHERE experiment IS NULL AND session_id = ?"
+    return [pb.LaunchExperimentRequest.FromString(each) for (each,) in db.rows(query, session_id)]
+
+
+def erase(tx: Transaction, experiment: str) -> None:
+    """Leaves only the IDs of an experiment's launch, so that a repeat cannot pay for it again."""
+    for row, stored in tx.rows("SELECT id, request FROM launches WHERE experiment = ?", experiment):
+        old = pb.LaunchExperimentRequest.FromString(stored)
+        ids = pb.LaunchExperimentRequest(
+            parent=old.parent, request_id=old.request_id, task_version=old.task_version
+        )
+        change = "UPDATE launches SET request = ?, started = TRUE WHERE id = ?"
+        tx.run(change, ids.SerializeToString(), row)
+        set_operation(tx, old.request_id, None, None)  # Its response has the config.
+
+
 def set_session(tx: Transaction, request_id: str, session_id: str) -> None:
     tx.run("UPDATE launches SET session_id = ? WHERE request_id = ?", session_id, request_id)
 

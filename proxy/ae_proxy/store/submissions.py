@@ -14,6 +14,7 @@ PENDING = pb.Submission.STATE_PENDING
 DELIVERED = pb.Submission.STATE_DELIVERED
 REJECTED = pb.Submission.STATE_REJECTED
 
+_UNDELIVERED = f"state IN ({PENDING}, {REJECTED})"  # Unlike `!=`, it can use the index.
 _AFRESH = f"state = {PENDING}, due = 0, failures = 0, error = NULL"
 
 
@@ -51,7 +52,8 @@ class Submission(NamedTuple):
 
 
 _COLUMNS = ", ".join("name" if each == "name" else f"s.{each}" for each in Submission._fields)
-_ALL = f"SELECT {_COLUMNS} FROM submissions s JOIN programs p ON p.id = s.program"
+_ALL = f"""SELECT {_COLUMNS} FROM submissions s JOIN programs p
+    ON p.id = s.program AND s.experiment NOT IN (SELECT experiment FROM remains)"""
 
 
 def by_name(db: Connection, program: str) -> Submission | None:
@@ -118,7 +120,7 @@ def any_deliverable(db: Connection) -> bool:
 def upstream_tokens(db: Connection) -> set[str]:
     """Returns upstream's lock tokens that are still needed, by a result or by a candidate."""
     query = f"""SELECT upstream_token FROM candidates
-        UNION SELECT upstream_token FROM submissions WHERE state != {DELIVERED}"""
+        UNION SELECT upstream_token FROM submissions WHERE {_UNDELIVERED}"""
     return {token for (token,) in db.rows(query)}
 
 
@@ -177,6 +179,10 @@ def mark_delivered(
     )
     tx.run(change, sent.id, sent.evaluation)
     tx.announce(sent.experiment)
+
+
+def remove_undelivered(tx: Transaction, experiment: int) -> None:
+    tx.run(f"DELETE FROM submissions WHERE {_UNDELIVERED} AND experiment = ?", experiment)
 
 
 def drop_insights(tx: Transaction, sent: Submission) -> None:

@@ -6,6 +6,7 @@ import random
 
 import pytest
 
+from ae_proxy.engine.store import tuner_state_4
 from ae_proxy.engine.tuning.template import Template
 from ae_proxy.engine.tuning.tuner import Parent, Tuner
 from tests.proxy.engine.test_search import seed_of
@@ -111,6 +112,7 @@ def test_the_first_releases_state_goes_on(epoch, first):
         "best": -280.0,
         "best_drift": -math.inf,
     }
+    state = json.loads(tuner_state_4(json.dumps(state)))
     tuner = Tuner.restore(state)
     tuner.learn(Template(seed_of(f"{[1.0] * sites}\n")), ["drift", 49, -0.05], -2.0, -280.0)
     assert tuner.best == -2.0

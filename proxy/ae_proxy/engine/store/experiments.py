@@ -9,9 +9,12 @@ from ae_grpc.api.fields import ExperimentState, seconds_in
 from ae_grpc.errors import NotFoundError
 from ae_grpc.names import EngineName, ExperimentName, LocationName, SessionName
 from ae_proxy.base.database import Connection, Transaction
+from ae_proxy.store import remains
 from ae_proxy.store.paging import PageRequest, page_by_id
 
 GenerationSettings = pb.AlphaEvolveExperimentConfig.GenerationSettings
+
+LARGE_TABLES = {"attempts": "id", "digests": "experiment, digest", "programs": "id"}
 
 _DEFAULT_DURATION = 24 * 3600
 _IDLE_TIMEOUTS = {"global": 2 * 3600, "us": 5 * 3600, "eu": 5 * 3600}
@@ -120,7 +123,8 @@ def add(tx: Transaction, resource: pb.AlphaEvolveExperiment, models: GenerationS
 
 
 def delete(tx: Transaction, experiment: int) -> None:
-    tx.run("DELETE FROM experiments WHERE id = ?", experiment)
+    """It must be written without `cascade`, and leaves remains to purge."""
+    remains.leave(tx, experiment, LARGE_TABLES)
 
 
 def set_seed(tx: Transaction, experiment: int, program: int, seed: pb.AlphaEvolveProgram) -> None:
@@ -205,4 +209,6 @@ def add_session(tx: Transaction, session: pb.Session) -> bool:
 
 
 def delete_session(tx: Transaction, name: str) -> None:
+    for (experiment,) in tx.rows("SELECT id FROM experiments WHERE session = ?", name):
+        delete(tx, experiment)
     tx.run("DELETE FROM sessions WHERE name = ?", name)

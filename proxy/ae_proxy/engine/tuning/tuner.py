@@ -68,8 +68,6 @@ class Tuner:
     @classmethod
     def restore(cls, state: dict[str, Any]) -> Self:
         """`state` is a tuner that went through `json.dumps(tuner, default=vars)` and back."""
-        if "nudging" in state:
-            state = _from_first_release(state)
         ways = {
             "sites": SiteSteps,
             "covariance": CovarianceSteps,
@@ -169,18 +167,6 @@ class Tuner:
         if reals <= affordable and self.best > -math.inf:
             weights["newton"] = _NEWTON_WEIGHTS[min(self.newton.stalls, len(_NEWTON_WEIGHTS) - 1)]
         return weights
-
-
-def _from_first_release(state: dict[str, Any]) -> dict[str, Any]:
-    """It kept a centre even while it took no samples, which it did until its fifth epoch."""
-    is_sampling = state["drifting"]["samples"] and state["epoch"] < 5
-    return {
-        "sites": state["nudging"],
-        "covariance": state["striding"],
-        "gradient": state["drifting"] | ({} if is_sampling else {"centre": []}),
-        "newton": {},
-        "best": state["best"],
-    }
 
 
 def _schedule(template: Template) -> Schedule:

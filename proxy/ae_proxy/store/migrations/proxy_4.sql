@@ -41,3 +41,17 @@ ALTER TABLE launches ADD COLUMN owner TEXT NOT NULL DEFAULT '';
 ALTER TABLE launches ADD COLUMN operation TEXT;  -- Its ID, if BeginLaunch made one.
 ALTER TABLE launches ADD COLUMN outcome BLOB;    -- Once that is done: its error or response.
 CREATE UNIQUE INDEX launches_by_operation ON launches (operation);
+
+-- Experiments and sessions that upstream is being asked to delete.
+CREATE TABLE deletions (name TEXT PRIMARY KEY) WITHOUT ROWID;
+CREATE INDEX launches_by_experiment ON launches (experiment);
+
+-- When the proxy first saw it in its present state. Retention counts from there.
+ALTER TABLE experiments ADD COLUMN state_since REAL NOT NULL DEFAULT 0;
+UPDATE experiments SET state_since = strftime('%s', 'now');
+CREATE TRIGGER on_state_event AFTER INSERT ON events WHEN NEW.kind = 'state' BEGIN
+  UPDATE experiments SET state_since = strftime('%s', 'now') WHERE id = NEW.experiment;
+END;
+
+-- The numbers between these two were skipped at a start. A cursor among them is of another history.
+CREATE TABLE cursor_gaps (last INTEGER NOT NULL, next INTEGER PRIMARY KEY);

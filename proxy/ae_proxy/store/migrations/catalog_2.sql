@@ -1,0 +1,2 @@
+-- Experiments that are deleted, and whose programs and other rows have yet to be purged.
+CREATE TABLE remains (experiment INTEGER PRIMARY KEY, name TEXT NOT NULL);
