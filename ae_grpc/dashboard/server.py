@@ -14,7 +14,7 @@ from ae_grpc import v1alpha as pb
 from ae_grpc.api.fields import ProgramState
 from ae_grpc.client.aio import AsyncClient
 from ae_grpc.dashboard import views
-from ae_grpc.errors import Error
+from ae_grpc.errors import Error, OutOfRangeError
 from ae_grpc.names import ProgramName
 from ae_grpc.results.ranking import history
 
@@ -79,7 +79,7 @@ class _Site:
         watching = asyncio.create_task(self._watch(summary.cursor, news))
         try:
             with contextlib.suppress(ConnectionError):
-                while True:
+                while not watching.done():  # Else the page connects again, and gets all anew.
                     update, once = await self._update(news) | once, {}
                     await stream.write(f"data: {json.dumps(update)}\n\n".encode())
                     await asyncio.sleep(_SECONDS_BETWEEN_UPDATES)
@@ -90,11 +90,15 @@ class _Site:
     async def _watch(self, cursor: str, news: list[pb.AlphaEvolveProgram]) -> None:
         """A watch ends with its experiment, which can be resumed, so it is taken up again."""
         while True:
-            with contextlib.suppress(Error):  # The next update says what is wrong.
+            try:
                 async for event in self._client.watch_experiment(self._experiment, cursor):
                     cursor = event.cursor
                     if event.HasField("completed"):
                         news.append(event.completed)
+            except OutOfRangeError:
+                return  # The proxy's state was set back.
+            except Error:
+                pass  # The next update says what is wrong.
             await asyncio.sleep(_SECONDS_BETWEEN_UPDATES)
 
     async def _update(self, news: list[pb.AlphaEvolveProgram]) -> views.View:

@@ -22,6 +22,7 @@ from ae_grpc.errors import (
     ClosedError,
     Error,
     FailedPreconditionError,
+    OutOfRangeError,
     PermissionDeniedError,
     StalledError,
     TaskError,
@@ -311,6 +312,12 @@ class Worker:
         while True:
             try:
                 return await self._retry(self._watch)
+            except OutOfRangeError:
+                with contextlib.suppress(ApiError):  # The next watch leads here again.
+                    self._cursor = (await self._client.get_summary(self._experiment)).cursor
+                    self._notify("The proxy's state was set back. Its latest results may be gone.")
+                    continue
+                await asyncio.sleep(1)
             except ApiError:
                 await asyncio.sleep(1)
             except Exception as error:  # From `on_event`.
