@@ -9,6 +9,10 @@ from pathlib import Path
 import filelock
 import platformdirs
 
+from ae_grpc.errors import Error
+
+_LOCK_PATIENCE_SECONDS = 1  # A client that only probes the lock holds it for an instant.
+
 
 def private_home() -> Path:
     """Returns the folder that holds the state of this user's private proxies."""
@@ -40,6 +44,16 @@ class StateFolder:
         """The log of the private proxy before this one, which says why that ended."""
         return self.path / "proxy.log.1"
 
+    @property
+    def scratch_folder(self) -> Path:
+        """Holds the copies from which a running proxy streams a backup."""
+        return self.path / ".ae-backing-up"
+
+    @property
+    def restoring_folder(self) -> Path:
+        """Exists from the start of a restore until it is complete."""
+        return self.path / ".ae-restoring"
+
     def create(self) -> None:
         """Makes the folder, or makes it its owner's alone if that is this user."""
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -53,6 +67,19 @@ class StateFolder:
     def proxy_lock(self) -> filelock.BaseFileLock:
         """Returns the lock that a proxy holds while it lives."""
         return filelock.FileLock(self.path / "proxy.lock", mode=0o600, thread_local=False)
+
+    def holding(self, remedy: str) -> contextlib.AbstractContextManager[object]:
+        """Takes the proxy's lock, or raises an error with this remedy."""
+        try:
+            return self.proxy_lock().acquire(_LOCK_PATIENCE_SECONDS)
+        except filelock.Timeout:
+            raise Error(f"Another proxy is using {self.path}.", remedy=remedy) from None
+
+    def require_whole(self) -> None:
+        if self.restoring_folder.exists():
+            raise Error(
+                f"A restore into {self.path} was cut short.", remedy="Run `ae proxy restore` again."
+            )
 
     def is_in_use(self) -> bool:
         try:

@@ -15,6 +15,7 @@ from ae_grpc.client import calls
 from ae_grpc.client.base import BaseClient, named_after, turn_page, waits_for
 from ae_grpc.client.calls import Call
 from ae_grpc.client.endpoint import Endpoint
+from ae_grpc.client.restarts import Attempts
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -64,20 +65,22 @@ def _stream(
     async def method(
         self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs
     ) -> AsyncGenerator[T, None]:
-        call = describe(*args, **kwargs)
-        if self._needs_probe(call):
-            await self.get_proxy_status()
-        stream = self._invoke(call)
-        try:
-            async for item in stream:
-                yield item
-        except grpc.RpcError as failure:
-            raise self._error_from(failure) from None
-        except asyncio.CancelledError:
-            self._explain_cancellation()
-            raise
-        finally:
-            stream.cancel()
+        attempts = self._attempts(describe(*args, **kwargs))
+        while True:
+            stream = self._invoke(attempts.next())
+            try:
+                async for item in stream:
+                    attempts.received(item)
+                    yield item
+                return
+            except grpc.RpcError as failure:
+                attempts.failed(self._error_from(failure))
+            except asyncio.CancelledError:
+                self._explain_cancellation()
+                raise
+            finally:
+                stream.cancel()
+            await self._wait_for_proxy(attempts)
 
     return named_after(describe, method)
 
@@ -170,6 +173,7 @@ class AsyncClient(BaseClient):
     get_own_token = _unary(calls.get_own_token)
     list_audit_entries = _paged(calls.list_audit_entries)
     get_proxy_status = _unary(calls.get_proxy_status)
+    download_backup = _stream(calls.download_backup)
     stop_proxy = _unary(calls.stop_proxy)
 
     def _explain_cancellation(self) -> None:
@@ -177,17 +181,30 @@ class AsyncClient(BaseClient):
         if not is_cancelling():
             self._require_open()
 
-    async def _send(self, call: Call[Any], *, revived: bool = False) -> Any:
-        if self._needs_probe(call):
-            await self.get_proxy_status()
-        try:
-            return await self._invoke(call)
-        except grpc.RpcError as failure:
-            error = self._error_from(failure)
-        except asyncio.CancelledError:
-            self._explain_cancellation()
-            raise
-        if revived or not (revive := self._reviver(call, error)):
-            raise error
-        await asyncio.to_thread(revive)
-        return await self._send(call, revived=True)
+    async def _send(self, call: Call[Any]) -> Any:
+        if not (attempts := self._attempts(call)).repeatable:
+            await self._wait_for_proxy(attempts)
+        while True:
+            try:
+                return attempts.answered(await self._invoke(attempts.next()))
+            except grpc.RpcError as failure:
+                attempts.failed(self._error_from(failure))
+            except asyncio.CancelledError:
+                self._explain_cancellation()
+                raise
+            await self._wait_for_proxy(attempts)
+
+    async def _wait_for_proxy(self, attempts: Attempts) -> None:
+        while True:
+            try:
+                attempts.answered(await self._look(attempts.look_timeout()))
+                return
+            except grpc.RpcError as failure:
+                if not (pause := attempts.pause_after(self._error_from(failure))):
+                    return
+            except asyncio.CancelledError:
+                self._explain_cancellation()
+                raise
+            if self.endpoint.revive:
+                await asyncio.to_thread(self.endpoint.revive)
+            await asyncio.sleep(pause)

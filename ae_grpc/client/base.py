@@ -12,8 +12,9 @@ from google.longrunning import operations_proto_pb2 as lro
 from ae_grpc import v1alpha as pb
 from ae_grpc.api.rpcs import method_of, resource_of
 from ae_grpc.client import calls
-from ae_grpc.client.endpoint import Endpoint, policy_of
-from ae_grpc.errors import ApiError, ClosedError, DeadlineExceededError, UnavailableError
+from ae_grpc.client.endpoint import Endpoint
+from ae_grpc.client.restarts import Attempts, Contact
+from ae_grpc.errors import ApiError, ClosedError, DeadlineExceededError
 from ae_grpc.v1alpha import (
     access_service_pb2_grpc,
     alpha_evolve_service_pb2_grpc,
@@ -25,7 +26,6 @@ from ae_grpc.v1alpha import (
 _log = logging.getLogger("ae_grpc")
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
-_PROXY_GONE = (pb.ErrorReason.ERROR_REASON_UNSPECIFIED, pb.ErrorReason.ERROR_REASON_SHUTTING_DOWN)
 
 
 class BaseClient:
@@ -45,10 +45,12 @@ class BaseClient:
         session_service_pb2_grpc.SessionServiceStub,
     ]
 
-    def __init__(self, endpoint: Endpoint, engine: str, channel: object) -> None:
+    def __init__(self, endpoint: Endpoint, engine: str, channel: Any) -> None:
         self.endpoint = endpoint
         self.engine = engine
         self._closed = False
+        self._contact = Contact()
+        self._check_health = channel.unary_unary("/grpc.health.v1.Health/Check")
         self._rpcs = {
             name: rpc for stub in self._STUBS for name, rpc in vars(stub(channel)).items()
         }
@@ -73,23 +75,22 @@ class BaseClient:
         _log.debug("%s %s", method.name, resource_of(request))
         return self._rpcs[method.name](
             request,
-            timeout=policy_of(method).timeout if call.timeout is None else call.timeout,
+            timeout=call.timeout,
             metadata=self.endpoint.metadata,
             wait_for_ready=False,  # Failing lets a caller say so, or start its private proxy.
         )
+
+    def _look(self, timeout: float) -> Any:
+        """Starts the one call that needs no token or role. Any answer shows the proxy is up."""
+        self._require_open()
+        return self._check_health(b"", timeout=timeout)
 
     def _error_from(self, failure: Exception) -> ApiError:
         self._require_open()  # Closing cancels the calls that are under way.
         return self.endpoint.error_from(failure)
 
-    def _needs_probe(self, call: calls.Call[Any]) -> bool:
-        """Whether to make sure first that a private proxy is up, as the call cannot be repeated."""
-        return bool(self.endpoint.revive) and not policy_of(method_of(call.request)).repeatable
-
-    def _reviver(self, call: calls.Call[Any], error: ApiError) -> Callable[[], None] | None:
-        """Returns what starts the proxy again, if the call can then be repeated with some hope."""
-        gone = isinstance(error, UnavailableError) and error.reason in _PROXY_GONE
-        return self.endpoint.revive if gone and not self._needs_probe(call) else None
+    def _attempts(self, call: calls.Call[Any]) -> Attempts:
+        return Attempts(call, self.endpoint, self._contact)
 
 
 def named_after(describe: Callable[..., Any], method: _Method) -> _Method:

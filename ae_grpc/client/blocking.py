@@ -1,5 +1,6 @@
 """The blocking client."""
 
+import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
@@ -12,6 +13,7 @@ from ae_grpc.client import calls
 from ae_grpc.client.base import BaseClient, named_after, turn_page, waits_for
 from ae_grpc.client.calls import Call
 from ae_grpc.client.endpoint import Endpoint
+from ae_grpc.client.restarts import Attempts
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -40,16 +42,19 @@ def _paged(
 
 def _stream(describe: Callable[P, Call[T]]) -> Callable[Concatenate["Client", P], Iterator[T]]:
     def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
-        call = describe(*args, **kwargs)
-        if self._needs_probe(call):
-            self.get_proxy_status()
-        stream = self._invoke(call)
-        try:
-            yield from stream
-        except grpc.RpcError as failure:
-            raise self._error_from(failure) from None
-        finally:
-            stream.cancel()
+        attempts = self._attempts(describe(*args, **kwargs))
+        while True:
+            stream = self._invoke(attempts.next())
+            try:
+                for item in stream:
+                    attempts.received(item)
+                    yield item
+                return
+            except grpc.RpcError as failure:
+                attempts.failed(self._error_from(failure))
+            finally:
+                stream.cancel()
+            self._wait_for_proxy(attempts)
 
     return named_after(describe, method)
 
@@ -136,16 +141,27 @@ class Client(BaseClient):
     get_own_token = _unary(calls.get_own_token)
     list_audit_entries = _paged(calls.list_audit_entries)
     get_proxy_status = _unary(calls.get_proxy_status)
+    download_backup = _stream(calls.download_backup)
     stop_proxy = _unary(calls.stop_proxy)
 
-    def _send(self, call: Call[Any], *, revived: bool = False) -> Any:
-        if self._needs_probe(call):
-            self.get_proxy_status()
-        try:
-            return self._invoke(call)
-        except grpc.RpcError as failure:
-            error = self._error_from(failure)
-        if revived or not (revive := self._reviver(call, error)):
-            raise error
-        revive()
-        return self._send(call, revived=True)
+    def _send(self, call: Call[Any]) -> Any:
+        if not (attempts := self._attempts(call)).repeatable:
+            self._wait_for_proxy(attempts)
+        while True:
+            try:
+                return attempts.answered(self._invoke(attempts.next()))
+            except grpc.RpcError as failure:
+                attempts.failed(self._error_from(failure))
+            self._wait_for_proxy(attempts)
+
+    def _wait_for_proxy(self, attempts: Attempts) -> None:
+        while True:
+            try:
+                attempts.answered(self._look(attempts.look_timeout()))
+                return
+            except grpc.RpcError as failure:
+                if not (pause := attempts.pause_after(self._error_from(failure))):
+                    return
+            if self.endpoint.revive:
+                self.endpoint.revive()
+            time.sleep(pause)

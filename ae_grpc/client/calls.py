@@ -505,6 +505,11 @@ def get_proxy_status(*, timeout: Seconds = None) -> Call[pb.ProxyStatus]:
     return Call(pb.GetProxyStatusRequest(), timeout)
 
 
+def download_backup(*, timeout: Seconds = None) -> Call[pb.BackupChunk]:
+    """Iterates over the pieces of a backup of the proxy's state."""
+    return Call(pb.DownloadBackupRequest(), timeout)
+
+
 def stop_proxy(*, only_if_idle: bool = False, timeout: Seconds = None) -> Call[None]:
     """Stops a private proxy."""
     return Call(pb.StopProxyRequest(only_if_idle=only_if_idle), timeout, _nothing)

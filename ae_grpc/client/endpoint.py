@@ -17,9 +17,7 @@ from ae_grpc.client.other_clients import SERVICE_CONFIG
 from ae_grpc.client.token_file import TokenFile, checked_token
 from ae_grpc.errors import ApiError, UnavailableError, UnimplementedError
 
-_config = json.loads(SERVICE_CONFIG.read_bytes())
-_CHANNEL_OPTIONS = [
-    ("grpc.service_config", json.dumps(_config)),
+_CHANNEL_OPTIONS: list[tuple[str, Any]] = [
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
     # A waiting call would not otherwise notice that the proxy's machine is gone.
@@ -41,12 +39,17 @@ class Policy(NamedTuple):
 
 
 # gRPC lets a call shorten the config's deadline but not lengthen it, so the deadlines are taken
-# out of what the channel gets, and each call applies its own.
+# out of what the channel gets, and each call applies its own. Its retries are made quick, since
+# the clients wait out a restart themselves.
+_config = json.loads(SERVICE_CONFIG.read_bytes())
 _POLICIES: dict[tuple[str, str | None], Policy] = {}
 for _entry in _config["methodConfig"]:
     _seconds = float(_entry.pop("timeout", "0s").removesuffix("s")) or None
     for _name in _entry["name"]:
         _POLICIES[_name["service"], _name.get("method")] = Policy(_seconds, "retryPolicy" in _entry)
+    if "retryPolicy" in _entry:
+        _entry["retryPolicy"]["initialBackoff"] = "0.02s"
+_CHANNEL_OPTIONS.append(("grpc.service_config", json.dumps(_config)))
 
 
 def policy_of(method: MethodDescriptor) -> Policy:
@@ -65,6 +68,7 @@ class Endpoint:
         tls: Whether to use TLS. By default, whenever the address is not on this machine.
         revive: Starts the proxy again if it has gone.
         token_file: Where the token is, in place of `token`.
+        patience: Seconds for which a call waits for a proxy that has answered before to come back.
     """
 
     address: str
@@ -73,6 +77,7 @@ class Endpoint:
     tls: bool | None = None
     revive: Callable[[], None] | None = field(default=None, repr=False, compare=False)
     token_file: TokenFile | None = field(default=None, repr=False, compare=False)
+    patience: float = 30.0  # A proxy may drain for 24, and then has to start.
 
     def __post_init__(self) -> None:
         checked_token(self.token)

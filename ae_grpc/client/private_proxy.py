@@ -77,7 +77,7 @@ class PrivateProxy:
         with self._starting():
             if not self._is_serving() or self._retire_if_different():
                 self._start()
-        return dataclasses.replace(self._endpoint(), revive=self._revive)
+        return Endpoint(self._address(), self.folder.read_token(), revive=self._revive)
 
     def stop(self) -> bool:
         """Drains and stops the proxy, and says whether one was running."""
@@ -139,7 +139,8 @@ class PrivateProxy:
         )
 
     def _endpoint(self) -> Endpoint:
-        return Endpoint(self._address(), self.folder.read_token())
+        """For a caller who holds the lock to start it, so that nobody would bring it back."""
+        return Endpoint(self._address(), self.folder.read_token(), patience=0)
 
     def _address(self) -> str:
         if not hasattr(os, "getuid"):  # Windows, where gRPC cannot take a path as an address.

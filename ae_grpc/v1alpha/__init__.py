@@ -104,6 +104,8 @@ from .proxy_service_pb2 import ListKnownExperimentsRequest as ListKnownExperimen
 from .proxy_service_pb2 import ListKnownExperimentsResponse as ListKnownExperimentsResponse
 from .proxy_service_pb2 import GetProxyStatusRequest as GetProxyStatusRequest
 from .proxy_service_pb2 import ProxyStatus as ProxyStatus
+from .proxy_service_pb2 import DownloadBackupRequest as DownloadBackupRequest
+from .proxy_service_pb2 import BackupChunk as BackupChunk
 from .proxy_service_pb2 import StopProxyRequest as StopProxyRequest
 from .proxy_service_pb2 import StopProxyResponse as StopProxyResponse
 from .session_service_pb2 import Session as Session

@@ -1151,7 +1151,9 @@ class WatchExperimentRequest(google.protobuf.message.Message):
     name: builtins.str
     """The experiment."""
     cursor: builtins.str
-    """Send what came after the event or summary with this cursor. Empty for the whole history."""
+    """Send what came after the event or summary with this cursor. Empty for the whole history.
+    One that the proxy's state never reached, as after a restore, gives OUT_OF_RANGE.
+    """
     def __init__(
         self,
         *,
@@ -1939,6 +1941,36 @@ class ProxyStatus(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["cached_source_bytes", b"cached_source_bytes", "credentials_problem", b"credentials_problem", "pid", b"pid", "private_identity", b"private_identity", "state_folder", b"state_folder", "upstream", b"upstream", "version", b"version"]) -> None: ...
 
 global___ProxyStatus = ProxyStatus
+
+@typing.final
+class DownloadBackupRequest(google.protobuf.message.Message):
+    """The request of DownloadBackup."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___DownloadBackupRequest = DownloadBackupRequest
+
+@typing.final
+class BackupChunk(google.protobuf.message.Message):
+    """A piece of a backup, which is whole once the stream has ended with OK."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    DATA_FIELD_NUMBER: builtins.int
+    data: builtins.bytes
+    """The next bytes of the file, at most about 1 MiB."""
+    def __init__(
+        self,
+        *,
+        data: builtins.bytes = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["data", b"data"]) -> None: ...
+
+global___BackupChunk = BackupChunk
 
 @typing.final
 class StopProxyRequest(google.protobuf.message.Message):

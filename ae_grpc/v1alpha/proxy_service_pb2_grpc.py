@@ -171,6 +171,11 @@ class ProxyServiceStub(object):
                 request_serializer=ae__grpc_dot_v1alpha_dot_proxy__service__pb2.GetProxyStatusRequest.SerializeToString,
                 response_deserializer=ae__grpc_dot_v1alpha_dot_proxy__service__pb2.ProxyStatus.FromString,
                 _registered_method=True)
+        self.DownloadBackup = channel.unary_stream(
+                '/ae_grpc.v1alpha.ProxyService/DownloadBackup',
+                request_serializer=ae__grpc_dot_v1alpha_dot_proxy__service__pb2.DownloadBackupRequest.SerializeToString,
+                response_deserializer=ae__grpc_dot_v1alpha_dot_proxy__service__pb2.BackupChunk.FromString,
+                _registered_method=True)
         self.StopProxy = channel.unary_unary(
                 '/ae_grpc.v1alpha.ProxyService/StopProxy',
                 request_serializer=ae__grpc_dot_v1alpha_dot_proxy__service__pb2.StopProxyRequest.SerializeToString,
@@ -366,6 +371,14 @@ class ProxyServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def DownloadBackup(self, request, context):
+        """Streams a backup of the proxy's state, with every result that was acknowledged before the
+        call. The chunks, joined, are a file for `ae proxy restore`. It holds the proxy's token.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def StopProxy(self, request, context):
         """Stops a private proxy, one that a client started. A shared one refuses.
         """
@@ -500,6 +513,11 @@ def add_ProxyServiceServicer_to_server(servicer, server):
                     servicer.GetProxyStatus,
                     request_deserializer=ae__grpc_dot_v1alpha_dot_proxy__service__pb2.GetProxyStatusRequest.FromString,
                     response_serializer=ae__grpc_dot_v1alpha_dot_proxy__service__pb2.ProxyStatus.SerializeToString,
+            ),
+            'DownloadBackup': grpc.unary_stream_rpc_method_handler(
+                    servicer.DownloadBackup,
+                    request_deserializer=ae__grpc_dot_v1alpha_dot_proxy__service__pb2.DownloadBackupRequest.FromString,
+                    response_serializer=ae__grpc_dot_v1alpha_dot_proxy__service__pb2.BackupChunk.SerializeToString,
             ),
             'StopProxy': grpc.unary_unary_rpc_method_handler(
                     servicer.StopProxy,
@@ -1186,6 +1204,33 @@ class ProxyService(object):
             '/ae_grpc.v1alpha.ProxyService/GetProxyStatus',
             ae__grpc_dot_v1alpha_dot_proxy__service__pb2.GetProxyStatusRequest.SerializeToString,
             ae__grpc_dot_v1alpha_dot_proxy__service__pb2.ProxyStatus.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DownloadBackup(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/ae_grpc.v1alpha.ProxyService/DownloadBackup',
+            ae__grpc_dot_v1alpha_dot_proxy__service__pb2.DownloadBackupRequest.SerializeToString,
+            ae__grpc_dot_v1alpha_dot_proxy__service__pb2.BackupChunk.FromString,
             options,
             channel_credentials,
             insecure,

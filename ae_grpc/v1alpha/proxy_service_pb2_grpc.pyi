@@ -190,6 +190,14 @@ class ProxyServiceStub:
     ]
     """Describes the proxy itself."""
 
+    DownloadBackup: grpc.UnaryStreamMultiCallable[
+        ae_grpc.v1alpha.proxy_service_pb2.DownloadBackupRequest,
+        ae_grpc.v1alpha.proxy_service_pb2.BackupChunk,
+    ]
+    """Streams a backup of the proxy's state, with every result that was acknowledged before the
+    call. The chunks, joined, are a file for `ae proxy restore`. It holds the proxy's token.
+    """
+
     StopProxy: grpc.UnaryUnaryMultiCallable[
         ae_grpc.v1alpha.proxy_service_pb2.StopProxyRequest,
         ae_grpc.v1alpha.proxy_service_pb2.StopProxyResponse,
@@ -364,6 +372,14 @@ class ProxyServiceAsyncStub:
         ae_grpc.v1alpha.proxy_service_pb2.ProxyStatus,
     ]
     """Describes the proxy itself."""
+
+    DownloadBackup: grpc.aio.UnaryStreamMultiCallable[
+        ae_grpc.v1alpha.proxy_service_pb2.DownloadBackupRequest,
+        ae_grpc.v1alpha.proxy_service_pb2.BackupChunk,
+    ]
+    """Streams a backup of the proxy's state, with every result that was acknowledged before the
+    call. The chunks, joined, are a file for `ae proxy restore`. It holds the proxy's token.
+    """
 
     StopProxy: grpc.aio.UnaryUnaryMultiCallable[
         ae_grpc.v1alpha.proxy_service_pb2.StopProxyRequest,
@@ -589,6 +605,16 @@ class ProxyServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[ae_grpc.v1alpha.proxy_service_pb2.ProxyStatus, collections.abc.Awaitable[ae_grpc.v1alpha.proxy_service_pb2.ProxyStatus]]:
         """Describes the proxy itself."""
+
+    @abc.abstractmethod
+    def DownloadBackup(
+        self,
+        request: ae_grpc.v1alpha.proxy_service_pb2.DownloadBackupRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[ae_grpc.v1alpha.proxy_service_pb2.BackupChunk], collections.abc.AsyncIterator[ae_grpc.v1alpha.proxy_service_pb2.BackupChunk]]:
+        """Streams a backup of the proxy's state, with every result that was acknowledged before the
+        call. The chunks, joined, are a file for `ae proxy restore`. It holds the proxy's token.
+        """
 
     @abc.abstractmethod
     def StopProxy(

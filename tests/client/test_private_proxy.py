@@ -1,6 +1,7 @@
 """The proxy that a client starts for itself."""
 
 import os
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -40,6 +41,17 @@ def test_a_client_outlives_the_proxys_exit():
         ):
             assert PrivateProxy("local").stop()
             assert call()
+
+
+def test_the_log_of_a_proxy_that_crashed_is_kept():
+    os.kill(first := pid_of(), signal.SIGKILL)
+    folder = PrivateProxy("local").folder
+    loop.eventually(lambda: not folder.is_in_use())
+    with folder.log_file.open("a") as log:
+        log.write("Its last words")
+    assert pid_of() != first
+    assert folder.earlier_log_file.read_text().endswith("Its last words")
+    assert "Its last words" not in folder.log_file.read_text()
 
 
 def test_other_credentials_restart_an_idle_proxy_and_are_refused_by_a_busy_one(google, monkeypatch):

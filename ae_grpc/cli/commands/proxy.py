@@ -10,6 +10,7 @@ import typer
 from rich.text import Text
 
 from ae_grpc import v1alpha as pb
+from ae_grpc.api.backup import back_up_stopped, restore, writing
 from ae_grpc.api.state_folder import StateFolder
 from ae_grpc.cli.commands.token import audit, token
 from ae_grpc.cli.invocation import Invocation, command
@@ -93,6 +94,38 @@ def stop(ae: Invocation) -> None:
     stopped = proxy.stop()
     said = "has stopped" if stopped else "was not running"
     ae.output.result({"stopped": stopped}, f"The private proxy {said}.")
+
+
+@proxy.command()
+@command
+async def backup(
+    ae: Invocation,
+    file: Annotated[Path, typer.Argument(help="The file to write. It may be an earlier backup.")],
+    state: Annotated[
+        Path | None, typer.Option(help="The state folder of a proxy that is not running.")
+    ] = None,
+) -> None:
+    """Write the proxy's state to one private file, while it goes on serving."""
+    if state:
+        back_up_stopped(StateFolder(state), file)
+    else:
+        with writing(file) as write:
+            async for chunk in ae.client.download_backup():
+                write(chunk.data)
+    size = file.stat().st_size
+    ae.output.result({"file": str(file), "bytes": size}, f"Wrote {size / 1e6:,.1f} MB to {file}.")
+
+
+@proxy.command("restore")
+@command
+def restore_command(
+    ae: Invocation,
+    file: Annotated[Path, typer.Argument(help="A file from `ae proxy backup`.")],
+    state: Annotated[Path, typer.Option(help="A folder that holds no state yet.")],
+) -> None:
+    """Make a state folder from a backup, for a proxy to start on."""
+    restore(file, StateFolder(state))
+    ae.output.result({"state": str(state)}, f"Restored {file} into {state}.")
 
 
 @proxy.command()

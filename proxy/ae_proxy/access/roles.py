@@ -97,6 +97,7 @@ RULES = {
     "StopExperiment": Rule(_OPERATORS, Kind.CHANGE),
     # Admins.
     "CreateToken": Rule(_ADMINS, Kind.CHANGE),
+    "DownloadBackup": Rule(_ADMINS, Kind.CHANGE),  # It changes nothing, but must be audited.
     "ListAuditEntries": Rule(_ADMINS, Kind.READ),
     "ListTokens": Rule(_ADMINS, Kind.READ),
     "RevokeToken": Rule(_ADMINS, Kind.CHANGE),

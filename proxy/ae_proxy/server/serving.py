@@ -1,12 +1,13 @@
 """A running proxy: its state folder, upstream and gRPC server, opened and closed in order."""
 
+import asyncio
 import contextlib
+import shutil
 from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import filelock
 import grpc
 from google.longrunning.operations_pb2_grpc import add_OperationsServicer_to_server
 from grpc_health.v1 import health, health_pb2_grpc
@@ -50,7 +51,7 @@ _GRPC_OPTIONS = [
     ("grpc.keepalive_permit_without_calls", 1),
 ]
 _CALL_GRACE_SECONDS = 3
-_LOCK_PATIENCE_SECONDS = 1  # A client that only probes the lock holds it for an instant.
+_LAST_ANSWER_SECONDS = 0.5
 # A registered method has a queue of its own, and so is accepted side by side with the others. But
 # grpc.aio waits anew on all of them after each call, so registering every method slows each.
 _OWN_QUEUES = ("LeasePrograms", "RecordEvaluations")
@@ -129,20 +130,24 @@ async def serve(options: Options) -> AsyncIterator[Server]:
             lifetime.stop()
             supervisor.signals.close()  # Waiting calls are told to come back.
             await status.publish()
-            await server.stop(_CALL_GRACE_SECONDS)
-            await proxy.drain()
+            await _drain(server, proxy)
+
+
+async def _drain(server: grpc.aio.Server, proxy: Proxy) -> None:
+    """A call whose work ends within the drain is answered, since its caller may not repeat it."""
+    stopping = asyncio.create_task(server.stop(2 * _CALL_GRACE_SECONDS + proxy.settings.drain))
+    await asyncio.wait([stopping], timeout=_CALL_GRACE_SECONDS)
+    await proxy.drain()
+    await server.stop(_LAST_ANSWER_SECONDS)
+    await stopping
 
 
 @contextlib.contextmanager
 def _owning(folder: StateFolder) -> Iterator[None]:
     folder.create()
-    try:
-        held = folder.proxy_lock().acquire(_LOCK_PATIENCE_SECONDS)
-    except filelock.Timeout:
-        raise Error(
-            f"Another proxy is using {folder.path}.", remedy="Stop it, or give another --state."
-        ) from None
-    with held:
+    with folder.holding("Stop it, or give another --state."):
+        folder.require_whole()
+        shutil.rmtree(folder.scratch_folder, ignore_errors=True)
         folder.address_file.unlink(missing_ok=True)
         yield
 

@@ -1,5 +1,6 @@
 """ProxyService."""
 
+import contextlib
 import functools
 import math
 import os
@@ -11,11 +12,13 @@ from ae_grpc import __version__
 from ae_grpc import v1alpha as pb
 from ae_grpc.api.comparison import MAX_RUNS, compare
 from ae_grpc.api.fields import timestamp
+from ae_grpc.api.state_folder import StateFolder
 from ae_grpc.errors import InvalidArgumentError
 from ae_grpc.names import EngineName, ExperimentName, ProgramName
 from ae_grpc.v1alpha.proxy_service_pb2_grpc import ProxyServiceServicer
 from ae_proxy.base.settings import MAX_LABEL_LENGTH, MAX_LEASE
 from ae_proxy.leases.ledger import Terms
+from ae_proxy.services import backups
 from ae_proxy.services.lifetime import Lifetime
 from ae_proxy.services.proxy import Proxy
 from ae_proxy.services.requests import Context, candidate_count, patience, seconds
@@ -206,6 +209,15 @@ class ProxyService(ProxyServiceServicer):
             cached_source_bytes=experiments.source_bytes(self._proxy.db.read),
             credentials_problem=self._proxy.upstream.credentials_problem,
         )
+
+    async def DownloadBackup(
+        self, request: pb.DownloadBackupRequest, context: Context
+    ) -> AsyncIterator[pb.BackupChunk]:
+        async with contextlib.aclosing(
+            backups.stream(StateFolder(self._proxy.path.parent))
+        ) as chunks:
+            async for chunk in chunks:
+                yield pb.BackupChunk(data=chunk)
 
     async def StopProxy(
         self, request: pb.StopProxyRequest, context: Context

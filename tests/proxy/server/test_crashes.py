@@ -1,5 +1,9 @@
 """A real `ae-proxy` process that is killed, stopped or out of disk."""
 
+import contextlib
+import dataclasses
+import errno
+import os
 import resource
 import signal
 import sqlite3
@@ -9,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ae_grpc import errors
+from ae_grpc import Client, errors
 from ae_grpc import v1alpha as pb
 from ae_grpc.api.fields import ExperimentState
 from tests.support import faults, proxies, samples
@@ -57,7 +61,7 @@ def test_a_launch_is_continued_after_a_kill_at_any_step(process, google, method,
     with ThreadPoolExecutor(1) as pool:
         interrupted = pool.submit(launch_it)
         crash_at(process, hold)
-    assert isinstance(interrupted.exception(), errors.UnavailableError)
+    assert interrupted.result() == launch_it()
     samples.assert_launched_once(process.client, google, launch_it().experiment)
     assert google.calls[method] == (1 if after else 2)
 
@@ -90,13 +94,14 @@ def test_sigterm_sends_waiters_away_and_delivers_what_is_pending(process, google
     client = process.client
     name = launch(client)
     programs = lease(client, name, 4)
-    watch = client.watch_experiment(name)
+    hasty = Client(dataclasses.replace(process.endpoint, patience=0))
+    watch = hasty.watch_experiment(name)
     next(watch)
     google.once(SUBMIT, hold := faults.Hold(after=False))
     client.record_evaluations(name, [samples.result(each, score(1)) for each in programs])
     hold.wait()
     process.process.send_signal(signal.SIGTERM)
-    with pytest.raises(errors.UnavailableError, match="shutting down"):
+    with hasty, pytest.raises(errors.UnavailableError):
         list(watch)
     hold.release()
     assert process.process.wait(30) == 0
@@ -165,3 +170,20 @@ def test_a_delivery_that_a_full_disk_cannot_note_is_not_repeated(process, google
         time.sleep(2)  # Long enough for another attempt.
     fate(client, program, DELIVERED)
     assert google.calls[SUBMIT] == 1
+
+
+def test_a_state_folder_that_the_user_can_write_but_does_not_own_will_do(tmp_path, monkeypatch):
+    state, chmod = tmp_path / "mount", os.chmod
+    state.mkdir()
+    state.chmod(0o777)
+
+    def chmod_unless_the_mount(path, *arguments, **options):  # Only root could give it away.
+        if path == state:
+            raise PermissionError(errno.EPERM, "Operation not permitted")
+        chmod(path, *arguments, **options)
+
+    monkeypatch.setattr(os, "chmod", chmod_unless_the_mount)
+    with contextlib.closing(proxies.InProcess(state, "local", {}, token="")) as proxy:
+        launch(proxy.client)
+        assert state.stat().st_mode & 0o777 == 0o777
+        assert {each.stat().st_mode & 0o777 for each in state.iterdir()} == {0o600}
