@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import calling, judging, reading, running, survey, teams
+from benchmarks import calling, judging, operating, reading, running, survey, teams
 
 _ALL = (
     running.rate,
@@ -14,6 +14,7 @@ _ALL = (
     calling.calls,
     teams.teams,
     judging.calls_apart,
+    operating.operations,
     survey.survey,
     survey.lifecycle,
 )

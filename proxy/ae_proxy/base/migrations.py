@@ -14,8 +14,11 @@ _log = logging.getLogger(__name__)
 # A script, or one with a function that it calls by name, for what SQL cannot do.
 Migration = str | tuple[str, Callable[[str], str]]
 
-# In a larger file the check at the start leaves out the source code, which is nearly all of it.
-_FULL_CHECK_BYTES = 256 << 20
+# Callers wait for the check at the start. In a larger file it leaves out the tables that are long,
+# or that hold source code, which every backup checks.
+_FULL_CHECK_BYTES = 64 << 20
+_LONG_TABLE_ROWS = 2000
+_WIDE_TABLES = ("sources", "transcripts", "launches", "origins")
 
 
 def sql_in(*paths: str) -> str:
@@ -32,7 +35,7 @@ def migrate(db: sqlite3.Connection, path: Path, migrations: Sequence[Migration])
             f"{path} has format version {found}, and this release reads up to {len(migrations)}.",
             remedy="Upgrade ae-grpc, or use another state folder.",
         )
-    _check(db, path)
+    _check(db, whole=found < len(migrations) or path.stat().st_size <= _FULL_CHECK_BYTES)
     if 0 < found < len(migrations):
         _keep_copy(db, path.with_name(f"{path.name}.format-{found}"))
     for version, migration in enumerate(migrations[found:], found + 1):
@@ -48,15 +51,21 @@ def migrate(db: sqlite3.Connection, path: Path, migrations: Sequence[Migration])
             ) from None
 
 
-def _check(db: sqlite3.Connection, path: Path) -> None:
-    checks = ["quick_check"]
-    if path.stat().st_size > _FULL_CHECK_BYTES:
-        query = "SELECT name FROM sqlite_master WHERE type = 'table' AND name != 'sources'"
-        checks = [f"quick_check('{table}')" for (table,) in db.execute(query)]
+def _check(db: sqlite3.Connection, *, whole: bool) -> None:
+    checks = ["quick_check"] if whole else [f"quick_check('{each}')" for each in _small_tables(db)]
     for check in checks:
         (verdict,) = db.execute(f"PRAGMA {check}").fetchone()
         if verdict != "ok":
             raise sqlite3.DatabaseError(f"it is damaged ({verdict.splitlines()[-1]})")
+
+
+def _small_tables(db: sqlite3.Connection) -> list[str]:
+    return [
+        table
+        for (table,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
+        if table not in _WIDE_TABLES
+        and not db.execute(f"SELECT 1 FROM {table} LIMIT 1 OFFSET {_LONG_TABLE_ROWS}").fetchall()
+    ]
 
 
 def _keep_copy(db: sqlite3.Connection, target: Path) -> None:

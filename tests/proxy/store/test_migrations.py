@@ -115,6 +115,22 @@ def test_a_damaged_database_stops_the_start_and_is_left_as_it_is(format_1, file,
     assert (format_1 / file).read_bytes() == data
 
 
+@pytest.mark.parametrize("table", ["notes", "long"])
+def test_in_a_large_file_only_a_migration_checks_the_long_tables(tmp_path, monkeypatch, table):
+    monkeypatch.setattr("ae_proxy.base.migrations._FULL_CHECK_BYTES", 0)
+    path = tmp_path / "a.db"
+    rows = "WITH n(i) AS (SELECT 1 UNION SELECT i + 1 FROM n LIMIT 9000) SELECT 'row ' || i FROM n"
+    open_with(path, first := f"{FIRST}; CREATE TABLE long AS {rows}")
+    data = bytearray(path.read_bytes())
+    page = data.index(b"kept" if table == "notes" else b"row 9000") // 4096 * 4096
+    data[page : page + 4096] = b"\xa5" * 4096
+    path.write_bytes(data)
+    with pytest.raises(Error, match="damaged") if table == "notes" else contextlib.nullcontext():
+        open_with(path, first)
+    with pytest.raises(Error, match="damaged"):
+        open_with(path, first, SECOND)
+
+
 def test_there_is_no_sql_outside_the_stores():
     sql = re.compile(r"\b(SELECT \S|INSERT (OR|INTO)|UPDATE \w+ SET|DELETE FROM)")
     with_sql = {each for each in (ROOT / "proxy").rglob("*.py") if sql.search(each.read_text())}
