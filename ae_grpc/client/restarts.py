@@ -11,6 +11,8 @@ from ae_grpc.client.endpoint import Endpoint, policy_of
 from ae_grpc.errors import ApiError, UnavailableError
 
 _PROXY_GONE = (pb.ErrorReason.ERROR_REASON_UNSPECIFIED, pb.ErrorReason.ERROR_REASON_SHUTTING_DOWN)
+# The service config cannot count on their request ID, but these clients always give one.
+_LAUNCHES = (pb.LaunchExperimentRequest, pb.BeginLaunchRequest)
 _FIRST_PATIENCE = 4.0  # Seconds for a proxy that has never answered, whose address may be wrong.
 _LONGEST_LOOK = 30.0  # Seconds. gRPC gives up on a connection after 20.
 _SECONDS_BETWEEN_LOOKS = 0.05
@@ -41,8 +43,7 @@ class Attempts:
         self._deadline = math.inf if timeout is None else time.monotonic() + timeout
         self._restarts, self._sent_at = 0, 0.0
         self._give_up_at: float | None = None
-        # The service config cannot count on a request ID, but these clients always give one.
-        self.repeatable = policy.repeatable or isinstance(call.request, pb.LaunchExperimentRequest)
+        self.repeatable = policy.repeatable or isinstance(call.request, _LAUNCHES)
 
     def next(self) -> Call[Any]:
         """Returns the call, with what is left of its time."""

@@ -75,6 +75,8 @@ def every_call(client):
         "wait_operation": (operation,),
         "delete_operation": (spare,),
         "launch_experiment": (config, SEED, score(1)),
+        "begin_launch": (config, SEED, score(1)),
+        "download_backup": (),
         "watch_experiment": (to_stop,),
         "set_budget": (name, pb.Budget()),
         "get_origin": (heir.experiment,),
@@ -107,7 +109,7 @@ def test_every_call_of_both_clients_waits_out_a_restart(local, both, number):
         for name, describe in described.items():
             # The rest get empty names. The proxy may refuse those, but it must be heard.
             wanted = inspect.signature(describe).parameters.values()
-            blank = ["" for each in wanted if each.default is each.empty]
+            blank = [None for each in wanted if each.default is each.empty]
             planned.append((name, getattr(client, name), known.get(name, blank)))
     local.process.send_signal(number)
     local.process.wait()

@@ -19,7 +19,7 @@ Reason = pb.ErrorReason
 NAMES = {method.name for method in METHODS.values()}
 # Written out apart from the proxy's table, so that a slip in either shows.
 ADMIN_ONLY = {each for each in NAMES if "Token" in each} - {"GetOwnToken"}
-ADMIN_ONLY |= {"ListAuditEntries", "StopProxy"}
+ADMIN_ONLY |= {"DownloadBackup", "ListAuditEntries", "StopProxy"}
 WORK = {"AcquirePrograms", "SubmitProgramsEvaluations", "RecordEvaluations"}
 WORK |= {"LeasePrograms", "RenewLease", "ReleaseLease"}
 FOR_EVALUATING = {"GetOwnToken", "GetProxyStatus", "GetExperimentSummary", "WatchExperiment"}

@@ -20,12 +20,12 @@ RETAINING = {"retention": DAY, "retention_interval": 0.02}
 
 
 def launch_marked(client, marker, programs=4, **options):
-    """Its source spills over a page, and has the marker at both ends."""
+    """Its source spills over a page, and has the marker at both ends. Its config has it too."""
     text = f"# {marker}\n{samples.SEED_TEXT}{'#' * 5000}\n# {marker}\n"
     seed = pb.AlphaEvolveProgramContent(files=[{"path": "a.py", "content": text}])
     config = samples.config(programs, 1)
     config.problem_description = marker
-    return client.launch_experiment(config, seed, score(-5), **options).experiment
+    return client.wait(client.begin_launch(config, seed, score(-5), **options)).name
 
 
 def finish(client, *markers, programs=4):

@@ -14,7 +14,8 @@ import zipfile
 import aiohttp
 import pytest
 
-from ae_grpc import AsyncClient, Error, Worker, errors
+from ae_grpc import AsyncClient, Client, Endpoint, Error, Worker, errors
+from ae_grpc import v1alpha as pb
 from ae_grpc.api import backup
 from ae_grpc.api.state_folder import StateFolder
 from ae_grpc.dashboard.server import serving
@@ -135,6 +136,14 @@ def test_the_commands_back_up_a_running_and_a_killed_proxy(ae, process, use_prox
     assert {each.stat().st_mode & 0o077 for each in (state, *state.iterdir())} == {0}
     process.start()
     assert [each.evaluation for each in process.client.list_submissions()] == [score(1), score(2)]
+
+
+def test_named_tokens_are_restored_and_a_backup_is_audited(local, tmp_path):
+    made = local.client.create_token(pb.Token(id="team", role=pb.Role.ROLE_VIEWER))
+    set_back(local, download(local.client, tmp_path / "backup.zip"))
+    with Client(Endpoint(local.endpoint.address, made.secret)) as member:
+        assert member.get_own_token().id == "team"
+    assert "DownloadBackup" in {each.method for each in local.client.list_audit_entries()}
 
 
 def test_a_backup_replaces_only_a_backup_and_only_once_it_is_whole(file, tmp_path):
