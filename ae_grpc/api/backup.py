@@ -82,6 +82,7 @@ class Snapshot:
             )
         for path, reader in self._readers.items():
             with contextlib.closing(sqlite3.connect(folder / path.name)) as copy:
+                # A copy that is never synced takes less of the disk's time from the proxy.
                 copy.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
                 reader.backup(copy)
         if self._token:

@@ -13,10 +13,10 @@ from ae_proxy.base.tasks import Supervisor, Tasks
 
 PURGED = "purged"  # The topic that is announced when nothing is left of an experiment.
 
-# The tables that grow with an experiment's programs, each with its primary key.
+# The tables that grow with an experiment's programs, each with what tells its rows apart.
 LargeTables = Mapping[str, str]
 
-_ROWS_AT_ONCE = 16
+_ROWS_AT_ONCE = 100
 _TURN = 0.005  # Seconds for which the purge holds the event loop, and then leaves it to others.
 _SECONDS_BETWEEN_ATTEMPTS = 1.0
 
@@ -69,9 +69,12 @@ class Purge:
         deadline = time.perf_counter() + _TURN
         for table, key in self._large.items():
             some = f"SELECT {key} FROM {table} WHERE experiment = ? LIMIT {_ROWS_AT_ONCE}"
-            while tx.run(f"DELETE FROM {table} WHERE ({key}) IN ({some})", experiment):
-                if time.perf_counter() > deadline:
-                    return True
+            delete = f"DELETE FROM {table} WHERE experiment = ? AND {key} = ?"
+            while keys := tx.rows(some, experiment):
+                for (each,) in keys:  # With `IN`, SQLite may read all of the experiment's rows.
+                    tx.run(delete, experiment, each)
+                    if time.perf_counter() > deadline:
+                        return True
         return False
 
 

@@ -14,7 +14,7 @@ from ae_proxy.store.paging import PageRequest, page_by_id
 
 GenerationSettings = pb.AlphaEvolveExperimentConfig.GenerationSettings
 
-LARGE_TABLES = {"attempts": "id", "digests": "experiment, digest", "programs": "id"}
+LARGE_TABLES = {"attempts": "id", "digests": "digest", "programs": "id"}
 
 _DEFAULT_DURATION = 24 * 3600
 _IDLE_TIMEOUTS = {"global": 2 * 3600, "us": 5 * 3600, "eu": 5 * 3600}
