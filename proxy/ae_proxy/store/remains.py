@@ -17,7 +17,7 @@ PURGED = "purged"  # The topic that is announced when nothing is left of an expe
 LargeTables = Mapping[str, str]
 
 _ROWS_AT_ONCE = 100
-_TURN = 0.005  # Seconds for which the purge holds the event loop, and then leaves it to others.
+_TURN = 0.005  # Seconds for which the purge holds the event loop.
 _SECONDS_BETWEEN_ATTEMPTS = 1.0
 
 
@@ -56,8 +56,10 @@ class Purge:
         if not (experiments := _waiting(self._db.read)):
             return None
         for experiment in experiments:
+            began = time.perf_counter()
             if await self._db.run(self._remove_some, experiment):
-                return _TURN
+                # Other writes wait for its commit too, so they get as long as all of that took.
+                return time.perf_counter() - began
         # Earlier versions of their pages are still in the log.
         if not await self._db.empty_log():
             return _SECONDS_BETWEEN_ATTEMPTS
