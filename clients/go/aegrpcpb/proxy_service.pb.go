@@ -2274,6 +2274,7 @@ type WatchExperimentRequest struct {
 	// The experiment.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// Send what came after the event or summary with this cursor. Empty for the whole history.
+	// One that the proxy's state never reached, as after a restore, gives OUT_OF_RANGE.
 	Cursor        string `protobuf:"bytes,2,opt,name=cursor,proto3" json:"cursor,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3852,6 +3853,89 @@ func (x *ProxyStatus) GetCredentialsProblem() string {
 	return ""
 }
 
+// The request of DownloadBackup.
+type DownloadBackupRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DownloadBackupRequest) Reset() {
+	*x = DownloadBackupRequest{}
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[52]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DownloadBackupRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DownloadBackupRequest) ProtoMessage() {}
+
+func (x *DownloadBackupRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[52]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DownloadBackupRequest.ProtoReflect.Descriptor instead.
+func (*DownloadBackupRequest) Descriptor() ([]byte, []int) {
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{52}
+}
+
+// A piece of a backup, which is whole once the stream has ended with OK.
+type BackupChunk struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The next bytes of the file, at most about 1 MiB.
+	Data          []byte `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupChunk) Reset() {
+	*x = BackupChunk{}
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[53]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupChunk) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupChunk) ProtoMessage() {}
+
+func (x *BackupChunk) ProtoReflect() protoreflect.Message {
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[53]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupChunk.ProtoReflect.Descriptor instead.
+func (*BackupChunk) Descriptor() ([]byte, []int) {
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{53}
+}
+
+func (x *BackupChunk) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
 // The request of StopProxy.
 type StopProxyRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3863,7 +3947,7 @@ type StopProxyRequest struct {
 
 func (x *StopProxyRequest) Reset() {
 	*x = StopProxyRequest{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[52]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3875,7 +3959,7 @@ func (x *StopProxyRequest) String() string {
 func (*StopProxyRequest) ProtoMessage() {}
 
 func (x *StopProxyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[52]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3888,7 +3972,7 @@ func (x *StopProxyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopProxyRequest.ProtoReflect.Descriptor instead.
 func (*StopProxyRequest) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{52}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *StopProxyRequest) GetOnlyIfIdle() bool {
@@ -3907,7 +3991,7 @@ type StopProxyResponse struct {
 
 func (x *StopProxyResponse) Reset() {
 	*x = StopProxyResponse{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[53]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3919,7 +4003,7 @@ func (x *StopProxyResponse) String() string {
 func (*StopProxyResponse) ProtoMessage() {}
 
 func (x *StopProxyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[53]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3932,7 +4016,7 @@ func (x *StopProxyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopProxyResponse.ProtoReflect.Descriptor instead.
 func (*StopProxyResponse) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{53}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{55}
 }
 
 // One of the seed's metrics.
@@ -3950,7 +4034,7 @@ type Scoring_Metric struct {
 
 func (x *Scoring_Metric) Reset() {
 	*x = Scoring_Metric{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[55]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3962,7 +4046,7 @@ func (x *Scoring_Metric) String() string {
 func (*Scoring_Metric) ProtoMessage() {}
 
 func (x *Scoring_Metric) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[55]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4010,7 +4094,7 @@ type ExperimentEvent_Stall struct {
 
 func (x *ExperimentEvent_Stall) Reset() {
 	*x = ExperimentEvent_Stall{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[57]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4022,7 +4106,7 @@ func (x *ExperimentEvent_Stall) String() string {
 func (*ExperimentEvent_Stall) ProtoMessage() {}
 
 func (x *ExperimentEvent_Stall) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[57]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4060,7 +4144,7 @@ type ExperimentSummary_Continuation struct {
 
 func (x *ExperimentSummary_Continuation) Reset() {
 	*x = ExperimentSummary_Continuation{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[58]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4072,7 +4156,7 @@ func (x *ExperimentSummary_Continuation) String() string {
 func (*ExperimentSummary_Continuation) ProtoMessage() {}
 
 func (x *ExperimentSummary_Continuation) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[58]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4123,7 +4207,7 @@ type CompareExperimentsResponse_Run struct {
 
 func (x *CompareExperimentsResponse_Run) Reset() {
 	*x = CompareExperimentsResponse_Run{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[60]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4135,7 +4219,7 @@ func (x *CompareExperimentsResponse_Run) String() string {
 func (*CompareExperimentsResponse_Run) ProtoMessage() {}
 
 func (x *CompareExperimentsResponse_Run) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[60]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4178,7 +4262,7 @@ type CompareExperimentsResponse_Difference struct {
 
 func (x *CompareExperimentsResponse_Difference) Reset() {
 	*x = CompareExperimentsResponse_Difference{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[61]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4190,7 +4274,7 @@ func (x *CompareExperimentsResponse_Difference) String() string {
 func (*CompareExperimentsResponse_Difference) ProtoMessage() {}
 
 func (x *CompareExperimentsResponse_Difference) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[61]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4579,11 +4663,14 @@ const file_ae_grpc_v1alpha_proxy_service_proto_rawDesc = "" +
 	"\x03pid\x18\x04 \x01(\x05B\x03\xe0A\x03R\x03pid\x12.\n" +
 	"\x10private_identity\x18\x05 \x01(\tB\x03\xe0A\x03R\x0fprivateIdentity\x123\n" +
 	"\x13cached_source_bytes\x18\x06 \x01(\x03B\x03\xe0A\x03R\x11cachedSourceBytes\x124\n" +
-	"\x13credentials_problem\x18\a \x01(\tB\x03\xe0A\x03R\x12credentialsProblem\"9\n" +
+	"\x13credentials_problem\x18\a \x01(\tB\x03\xe0A\x03R\x12credentialsProblem\"\x17\n" +
+	"\x15DownloadBackupRequest\"&\n" +
+	"\vBackupChunk\x12\x17\n" +
+	"\x04data\x18\x01 \x01(\fB\x03\xe0A\x03R\x04data\"9\n" +
 	"\x10StopProxyRequest\x12%\n" +
 	"\fonly_if_idle\x18\x01 \x01(\bB\x03\xe0A\x01R\n" +
 	"onlyIfIdle\"\x13\n" +
-	"\x11StopProxyResponse2\x95\x13\n" +
+	"\x11StopProxyResponse2\xef\x13\n" +
 	"\fProxyService\x12U\n" +
 	"\x10LaunchExperiment\x12(.ae_grpc.v1alpha.LaunchExperimentRequest\x1a\x17.ae_grpc.v1alpha.Launch\x12u\n" +
 	"\vBeginLaunch\x12#.ae_grpc.v1alpha.BeginLaunchRequest\x1a\x1d.google.longrunning.Operation\"\"\xcaA\x1f\n" +
@@ -4613,7 +4700,8 @@ const file_ae_grpc_v1alpha_proxy_service_proto_rawDesc = "" +
 	"\fListAttempts\x12$.ae_grpc.v1alpha.ListAttemptsRequest\x1a%.ae_grpc.v1alpha.ListAttemptsResponse\x12j\n" +
 	"\x11SummarizeAttempts\x12).ae_grpc.v1alpha.SummarizeAttemptsRequest\x1a*.ae_grpc.v1alpha.SummarizeAttemptsResponse\x12s\n" +
 	"\x14ListKnownExperiments\x12,.ae_grpc.v1alpha.ListKnownExperimentsRequest\x1a-.ae_grpc.v1alpha.ListKnownExperimentsResponse\x12V\n" +
-	"\x0eGetProxyStatus\x12&.ae_grpc.v1alpha.GetProxyStatusRequest\x1a\x1c.ae_grpc.v1alpha.ProxyStatus\x12R\n" +
+	"\x0eGetProxyStatus\x12&.ae_grpc.v1alpha.GetProxyStatusRequest\x1a\x1c.ae_grpc.v1alpha.ProxyStatus\x12X\n" +
+	"\x0eDownloadBackup\x12&.ae_grpc.v1alpha.DownloadBackupRequest\x1a\x1c.ae_grpc.v1alpha.BackupChunk0\x01\x12R\n" +
 	"\tStopProxy\x12!.ae_grpc.v1alpha.StopProxyRequest\x1a\".ae_grpc.v1alpha.StopProxyResponseBf\n" +
 	"\x0eaegrpc.v1alphaB\x11ProxyServiceProtoP\x01Z.github.com/ae-grpc/ae-grpc/clients/go/aegrpcpb\xaa\x02\x0eAeGrpc.V1Alphab\x06proto3"
 
@@ -4630,7 +4718,7 @@ func file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP() []byte {
 }
 
 var file_ae_grpc_v1alpha_proxy_service_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_ae_grpc_v1alpha_proxy_service_proto_msgTypes = make([]protoimpl.MessageInfo, 63)
+var file_ae_grpc_v1alpha_proxy_service_proto_msgTypes = make([]protoimpl.MessageInfo, 65)
 var file_ae_grpc_v1alpha_proxy_service_proto_goTypes = []any{
 	(Launch_State)(0),                             // 0: ae_grpc.v1alpha.Launch.State
 	(LeaseProgramsResponse_Outcome)(0),            // 1: ae_grpc.v1alpha.LeaseProgramsResponse.Outcome
@@ -4688,101 +4776,103 @@ var file_ae_grpc_v1alpha_proxy_service_proto_goTypes = []any{
 	(*ListKnownExperimentsResponse)(nil),          // 53: ae_grpc.v1alpha.ListKnownExperimentsResponse
 	(*GetProxyStatusRequest)(nil),                 // 54: ae_grpc.v1alpha.GetProxyStatusRequest
 	(*ProxyStatus)(nil),                           // 55: ae_grpc.v1alpha.ProxyStatus
-	(*StopProxyRequest)(nil),                      // 56: ae_grpc.v1alpha.StopProxyRequest
-	(*StopProxyResponse)(nil),                     // 57: ae_grpc.v1alpha.StopProxyResponse
-	nil,                                           // 58: ae_grpc.v1alpha.LaunchExperimentRequest.LabelsEntry
-	(*Scoring_Metric)(nil),                        // 59: ae_grpc.v1alpha.Scoring.Metric
-	nil,                                           // 60: ae_grpc.v1alpha.LeaseProgramsRequest.LabelsEntry
-	(*ExperimentEvent_Stall)(nil),                 // 61: ae_grpc.v1alpha.ExperimentEvent.Stall
-	(*ExperimentSummary_Continuation)(nil),        // 62: ae_grpc.v1alpha.ExperimentSummary.Continuation
-	nil,                                           // 63: ae_grpc.v1alpha.SetLabelsRequest.LabelsEntry
-	(*CompareExperimentsResponse_Run)(nil),        // 64: ae_grpc.v1alpha.CompareExperimentsResponse.Run
-	(*CompareExperimentsResponse_Difference)(nil), // 65: ae_grpc.v1alpha.CompareExperimentsResponse.Difference
-	nil,                                  // 66: ae_grpc.v1alpha.ListKnownExperimentsRequest.LabelsEntry
-	(*AlphaEvolveProgram)(nil),           // 67: ae_grpc.v1alpha.AlphaEvolveProgram
-	(*AlphaEvolveExperimentConfig)(nil),  // 68: ae_grpc.v1alpha.AlphaEvolveExperimentConfig
-	(*AlphaEvolveProgramContent)(nil),    // 69: ae_grpc.v1alpha.AlphaEvolveProgramContent
-	(*AlphaEvolveProgramEvaluation)(nil), // 70: ae_grpc.v1alpha.AlphaEvolveProgramEvaluation
-	(*Budget)(nil),                       // 71: ae_grpc.v1alpha.Budget
-	(*durationpb.Duration)(nil),          // 72: google.protobuf.Duration
-	(*Stop)(nil),                         // 73: ae_grpc.v1alpha.Stop
-	(*timestamppb.Timestamp)(nil),        // 74: google.protobuf.Timestamp
-	(ErrorReason)(0),                     // 75: ae_grpc.v1alpha.ErrorReason
-	(*status.Status)(nil),                // 76: google.rpc.Status
-	(AlphaEvolveExperiment_State)(0),     // 77: ae_grpc.v1alpha.AlphaEvolveExperiment.State
-	(*AlphaEvolveExperiment)(nil),        // 78: ae_grpc.v1alpha.AlphaEvolveExperiment
-	(*Spending)(nil),                     // 79: ae_grpc.v1alpha.Spending
-	(*Attempt)(nil),                      // 80: ae_grpc.v1alpha.Attempt
-	(*GeneratorRecord)(nil),              // 81: ae_grpc.v1alpha.GeneratorRecord
-	(*longrunningpb.Operation)(nil),      // 82: google.longrunning.Operation
+	(*DownloadBackupRequest)(nil),                 // 56: ae_grpc.v1alpha.DownloadBackupRequest
+	(*BackupChunk)(nil),                           // 57: ae_grpc.v1alpha.BackupChunk
+	(*StopProxyRequest)(nil),                      // 58: ae_grpc.v1alpha.StopProxyRequest
+	(*StopProxyResponse)(nil),                     // 59: ae_grpc.v1alpha.StopProxyResponse
+	nil,                                           // 60: ae_grpc.v1alpha.LaunchExperimentRequest.LabelsEntry
+	(*Scoring_Metric)(nil),                        // 61: ae_grpc.v1alpha.Scoring.Metric
+	nil,                                           // 62: ae_grpc.v1alpha.LeaseProgramsRequest.LabelsEntry
+	(*ExperimentEvent_Stall)(nil),                 // 63: ae_grpc.v1alpha.ExperimentEvent.Stall
+	(*ExperimentSummary_Continuation)(nil),        // 64: ae_grpc.v1alpha.ExperimentSummary.Continuation
+	nil,                                           // 65: ae_grpc.v1alpha.SetLabelsRequest.LabelsEntry
+	(*CompareExperimentsResponse_Run)(nil),        // 66: ae_grpc.v1alpha.CompareExperimentsResponse.Run
+	(*CompareExperimentsResponse_Difference)(nil), // 67: ae_grpc.v1alpha.CompareExperimentsResponse.Difference
+	nil,                                  // 68: ae_grpc.v1alpha.ListKnownExperimentsRequest.LabelsEntry
+	(*AlphaEvolveProgram)(nil),           // 69: ae_grpc.v1alpha.AlphaEvolveProgram
+	(*AlphaEvolveExperimentConfig)(nil),  // 70: ae_grpc.v1alpha.AlphaEvolveExperimentConfig
+	(*AlphaEvolveProgramContent)(nil),    // 71: ae_grpc.v1alpha.AlphaEvolveProgramContent
+	(*AlphaEvolveProgramEvaluation)(nil), // 72: ae_grpc.v1alpha.AlphaEvolveProgramEvaluation
+	(*Budget)(nil),                       // 73: ae_grpc.v1alpha.Budget
+	(*durationpb.Duration)(nil),          // 74: google.protobuf.Duration
+	(*Stop)(nil),                         // 75: ae_grpc.v1alpha.Stop
+	(*timestamppb.Timestamp)(nil),        // 76: google.protobuf.Timestamp
+	(ErrorReason)(0),                     // 77: ae_grpc.v1alpha.ErrorReason
+	(*status.Status)(nil),                // 78: google.rpc.Status
+	(AlphaEvolveExperiment_State)(0),     // 79: ae_grpc.v1alpha.AlphaEvolveExperiment.State
+	(*AlphaEvolveExperiment)(nil),        // 80: ae_grpc.v1alpha.AlphaEvolveExperiment
+	(*Spending)(nil),                     // 81: ae_grpc.v1alpha.Spending
+	(*Attempt)(nil),                      // 82: ae_grpc.v1alpha.Attempt
+	(*GeneratorRecord)(nil),              // 83: ae_grpc.v1alpha.GeneratorRecord
+	(*longrunningpb.Operation)(nil),      // 84: google.longrunning.Operation
 }
 var file_ae_grpc_v1alpha_proxy_service_proto_depIdxs = []int32{
-	67, // 0: ae_grpc.v1alpha.MeasuredProgram.program:type_name -> ae_grpc.v1alpha.AlphaEvolveProgram
+	69, // 0: ae_grpc.v1alpha.MeasuredProgram.program:type_name -> ae_grpc.v1alpha.AlphaEvolveProgram
 	4,  // 1: ae_grpc.v1alpha.MeasuredProgram.measurements:type_name -> ae_grpc.v1alpha.Measurement
-	68, // 2: ae_grpc.v1alpha.LaunchExperimentRequest.config:type_name -> ae_grpc.v1alpha.AlphaEvolveExperimentConfig
-	69, // 3: ae_grpc.v1alpha.LaunchExperimentRequest.seed:type_name -> ae_grpc.v1alpha.AlphaEvolveProgramContent
-	70, // 4: ae_grpc.v1alpha.LaunchExperimentRequest.seed_evaluation:type_name -> ae_grpc.v1alpha.AlphaEvolveProgramEvaluation
+	70, // 2: ae_grpc.v1alpha.LaunchExperimentRequest.config:type_name -> ae_grpc.v1alpha.AlphaEvolveExperimentConfig
+	71, // 3: ae_grpc.v1alpha.LaunchExperimentRequest.seed:type_name -> ae_grpc.v1alpha.AlphaEvolveProgramContent
+	72, // 4: ae_grpc.v1alpha.LaunchExperimentRequest.seed_evaluation:type_name -> ae_grpc.v1alpha.AlphaEvolveProgramEvaluation
 	4,  // 5: ae_grpc.v1alpha.LaunchExperimentRequest.seed_measurements:type_name -> ae_grpc.v1alpha.Measurement
 	9,  // 6: ae_grpc.v1alpha.LaunchExperimentRequest.evaluation_setup:type_name -> ae_grpc.v1alpha.EvaluationSetup
-	71, // 7: ae_grpc.v1alpha.LaunchExperimentRequest.budget:type_name -> ae_grpc.v1alpha.Budget
+	73, // 7: ae_grpc.v1alpha.LaunchExperimentRequest.budget:type_name -> ae_grpc.v1alpha.Budget
 	8,  // 8: ae_grpc.v1alpha.LaunchExperimentRequest.origin:type_name -> ae_grpc.v1alpha.Origin
-	58, // 9: ae_grpc.v1alpha.LaunchExperimentRequest.labels:type_name -> ae_grpc.v1alpha.LaunchExperimentRequest.LabelsEntry
+	60, // 9: ae_grpc.v1alpha.LaunchExperimentRequest.labels:type_name -> ae_grpc.v1alpha.LaunchExperimentRequest.LabelsEntry
 	6,  // 10: ae_grpc.v1alpha.BeginLaunchRequest.launch:type_name -> ae_grpc.v1alpha.LaunchExperimentRequest
 	5,  // 11: ae_grpc.v1alpha.Origin.programs:type_name -> ae_grpc.v1alpha.MeasuredProgram
 	5,  // 12: ae_grpc.v1alpha.Origin.ancestors:type_name -> ae_grpc.v1alpha.MeasuredProgram
 	5,  // 13: ae_grpc.v1alpha.Origin.base:type_name -> ae_grpc.v1alpha.MeasuredProgram
-	72, // 14: ae_grpc.v1alpha.EvaluationSetup.timeout:type_name -> google.protobuf.Duration
+	74, // 14: ae_grpc.v1alpha.EvaluationSetup.timeout:type_name -> google.protobuf.Duration
 	0,  // 15: ae_grpc.v1alpha.Launch.state:type_name -> ae_grpc.v1alpha.Launch.State
-	59, // 16: ae_grpc.v1alpha.Scoring.metrics:type_name -> ae_grpc.v1alpha.Scoring.Metric
-	72, // 17: ae_grpc.v1alpha.LeaseProgramsRequest.lease_duration:type_name -> google.protobuf.Duration
-	72, // 18: ae_grpc.v1alpha.LeaseProgramsRequest.max_wait:type_name -> google.protobuf.Duration
-	60, // 19: ae_grpc.v1alpha.LeaseProgramsRequest.labels:type_name -> ae_grpc.v1alpha.LeaseProgramsRequest.LabelsEntry
+	61, // 16: ae_grpc.v1alpha.Scoring.metrics:type_name -> ae_grpc.v1alpha.Scoring.Metric
+	74, // 17: ae_grpc.v1alpha.LeaseProgramsRequest.lease_duration:type_name -> google.protobuf.Duration
+	74, // 18: ae_grpc.v1alpha.LeaseProgramsRequest.max_wait:type_name -> google.protobuf.Duration
+	62, // 19: ae_grpc.v1alpha.LeaseProgramsRequest.labels:type_name -> ae_grpc.v1alpha.LeaseProgramsRequest.LabelsEntry
 	1,  // 20: ae_grpc.v1alpha.LeaseProgramsResponse.outcome:type_name -> ae_grpc.v1alpha.LeaseProgramsResponse.Outcome
-	67, // 21: ae_grpc.v1alpha.LeaseProgramsResponse.programs:type_name -> ae_grpc.v1alpha.AlphaEvolveProgram
-	72, // 22: ae_grpc.v1alpha.LeaseProgramsResponse.lease_duration:type_name -> google.protobuf.Duration
-	72, // 23: ae_grpc.v1alpha.LeaseProgramsResponse.idle_time:type_name -> google.protobuf.Duration
-	73, // 24: ae_grpc.v1alpha.LeaseProgramsResponse.stop:type_name -> ae_grpc.v1alpha.Stop
-	72, // 25: ae_grpc.v1alpha.RenewLeaseRequest.lease_duration:type_name -> google.protobuf.Duration
-	74, // 26: ae_grpc.v1alpha.RenewLeaseResponse.expire_time:type_name -> google.protobuf.Timestamp
-	74, // 27: ae_grpc.v1alpha.Lease.expire_time:type_name -> google.protobuf.Timestamp
+	69, // 21: ae_grpc.v1alpha.LeaseProgramsResponse.programs:type_name -> ae_grpc.v1alpha.AlphaEvolveProgram
+	74, // 22: ae_grpc.v1alpha.LeaseProgramsResponse.lease_duration:type_name -> google.protobuf.Duration
+	74, // 23: ae_grpc.v1alpha.LeaseProgramsResponse.idle_time:type_name -> google.protobuf.Duration
+	75, // 24: ae_grpc.v1alpha.LeaseProgramsResponse.stop:type_name -> ae_grpc.v1alpha.Stop
+	74, // 25: ae_grpc.v1alpha.RenewLeaseRequest.lease_duration:type_name -> google.protobuf.Duration
+	76, // 26: ae_grpc.v1alpha.RenewLeaseResponse.expire_time:type_name -> google.protobuf.Timestamp
+	76, // 27: ae_grpc.v1alpha.Lease.expire_time:type_name -> google.protobuf.Timestamp
 	19, // 28: ae_grpc.v1alpha.ListLeasesResponse.leases:type_name -> ae_grpc.v1alpha.Lease
 	4,  // 29: ae_grpc.v1alpha.Result.measurements:type_name -> ae_grpc.v1alpha.Measurement
-	70, // 30: ae_grpc.v1alpha.Result.evaluation:type_name -> ae_grpc.v1alpha.AlphaEvolveProgramEvaluation
+	72, // 30: ae_grpc.v1alpha.Result.evaluation:type_name -> ae_grpc.v1alpha.AlphaEvolveProgramEvaluation
 	22, // 31: ae_grpc.v1alpha.RecordEvaluationsRequest.results:type_name -> ae_grpc.v1alpha.Result
 	2,  // 32: ae_grpc.v1alpha.Receipt.outcome:type_name -> ae_grpc.v1alpha.Receipt.Outcome
-	75, // 33: ae_grpc.v1alpha.Receipt.reason:type_name -> ae_grpc.v1alpha.ErrorReason
+	77, // 33: ae_grpc.v1alpha.Receipt.reason:type_name -> ae_grpc.v1alpha.ErrorReason
 	24, // 34: ae_grpc.v1alpha.RecordEvaluationsResponse.receipts:type_name -> ae_grpc.v1alpha.Receipt
 	3,  // 35: ae_grpc.v1alpha.Submission.state:type_name -> ae_grpc.v1alpha.Submission.State
-	70, // 36: ae_grpc.v1alpha.Submission.evaluation:type_name -> ae_grpc.v1alpha.AlphaEvolveProgramEvaluation
-	76, // 37: ae_grpc.v1alpha.Submission.error:type_name -> google.rpc.Status
-	74, // 38: ae_grpc.v1alpha.Submission.create_time:type_name -> google.protobuf.Timestamp
+	72, // 36: ae_grpc.v1alpha.Submission.evaluation:type_name -> ae_grpc.v1alpha.AlphaEvolveProgramEvaluation
+	78, // 37: ae_grpc.v1alpha.Submission.error:type_name -> google.rpc.Status
+	76, // 38: ae_grpc.v1alpha.Submission.create_time:type_name -> google.protobuf.Timestamp
 	3,  // 39: ae_grpc.v1alpha.BatchOutcome.states:type_name -> ae_grpc.v1alpha.Submission.State
 	3,  // 40: ae_grpc.v1alpha.ListSubmissionsRequest.state:type_name -> ae_grpc.v1alpha.Submission.State
 	26, // 41: ae_grpc.v1alpha.ListSubmissionsResponse.submissions:type_name -> ae_grpc.v1alpha.Submission
-	77, // 42: ae_grpc.v1alpha.ExperimentEvent.state:type_name -> ae_grpc.v1alpha.AlphaEvolveExperiment.State
-	67, // 43: ae_grpc.v1alpha.ExperimentEvent.completed:type_name -> ae_grpc.v1alpha.AlphaEvolveProgram
+	79, // 42: ae_grpc.v1alpha.ExperimentEvent.state:type_name -> ae_grpc.v1alpha.AlphaEvolveExperiment.State
+	69, // 43: ae_grpc.v1alpha.ExperimentEvent.completed:type_name -> ae_grpc.v1alpha.AlphaEvolveProgram
 	26, // 44: ae_grpc.v1alpha.ExperimentEvent.rejected:type_name -> ae_grpc.v1alpha.Submission
-	61, // 45: ae_grpc.v1alpha.ExperimentEvent.stall:type_name -> ae_grpc.v1alpha.ExperimentEvent.Stall
-	73, // 46: ae_grpc.v1alpha.ExperimentEvent.stop:type_name -> ae_grpc.v1alpha.Stop
+	63, // 45: ae_grpc.v1alpha.ExperimentEvent.stall:type_name -> ae_grpc.v1alpha.ExperimentEvent.Stall
+	75, // 46: ae_grpc.v1alpha.ExperimentEvent.stop:type_name -> ae_grpc.v1alpha.Stop
 	4,  // 47: ae_grpc.v1alpha.ExperimentEvent.measurements:type_name -> ae_grpc.v1alpha.Measurement
-	78, // 48: ae_grpc.v1alpha.ExperimentSummary.experiment:type_name -> ae_grpc.v1alpha.AlphaEvolveExperiment
+	80, // 48: ae_grpc.v1alpha.ExperimentSummary.experiment:type_name -> ae_grpc.v1alpha.AlphaEvolveExperiment
 	12, // 49: ae_grpc.v1alpha.ExperimentSummary.scoring:type_name -> ae_grpc.v1alpha.Scoring
 	9,  // 50: ae_grpc.v1alpha.ExperimentSummary.evaluation_setup:type_name -> ae_grpc.v1alpha.EvaluationSetup
 	5,  // 51: ae_grpc.v1alpha.ExperimentSummary.seed:type_name -> ae_grpc.v1alpha.MeasuredProgram
 	5,  // 52: ae_grpc.v1alpha.ExperimentSummary.best:type_name -> ae_grpc.v1alpha.MeasuredProgram
-	71, // 53: ae_grpc.v1alpha.ExperimentSummary.budget:type_name -> ae_grpc.v1alpha.Budget
-	79, // 54: ae_grpc.v1alpha.ExperimentSummary.spending:type_name -> ae_grpc.v1alpha.Spending
-	62, // 55: ae_grpc.v1alpha.ExperimentSummary.continuation:type_name -> ae_grpc.v1alpha.ExperimentSummary.Continuation
+	73, // 53: ae_grpc.v1alpha.ExperimentSummary.budget:type_name -> ae_grpc.v1alpha.Budget
+	81, // 54: ae_grpc.v1alpha.ExperimentSummary.spending:type_name -> ae_grpc.v1alpha.Spending
+	64, // 55: ae_grpc.v1alpha.ExperimentSummary.continuation:type_name -> ae_grpc.v1alpha.ExperimentSummary.Continuation
 	5,  // 56: ae_grpc.v1alpha.ListBestProgramsResponse.programs:type_name -> ae_grpc.v1alpha.MeasuredProgram
-	71, // 57: ae_grpc.v1alpha.SetBudgetRequest.budget:type_name -> ae_grpc.v1alpha.Budget
-	63, // 58: ae_grpc.v1alpha.SetLabelsRequest.labels:type_name -> ae_grpc.v1alpha.SetLabelsRequest.LabelsEntry
+	73, // 57: ae_grpc.v1alpha.SetBudgetRequest.budget:type_name -> ae_grpc.v1alpha.Budget
+	65, // 58: ae_grpc.v1alpha.SetLabelsRequest.labels:type_name -> ae_grpc.v1alpha.SetLabelsRequest.LabelsEntry
 	5,  // 59: ae_grpc.v1alpha.ListAncestorsResponse.programs:type_name -> ae_grpc.v1alpha.MeasuredProgram
-	64, // 60: ae_grpc.v1alpha.CompareExperimentsResponse.runs:type_name -> ae_grpc.v1alpha.CompareExperimentsResponse.Run
-	65, // 61: ae_grpc.v1alpha.CompareExperimentsResponse.differences:type_name -> ae_grpc.v1alpha.CompareExperimentsResponse.Difference
-	80, // 62: ae_grpc.v1alpha.ListAttemptsResponse.attempts:type_name -> ae_grpc.v1alpha.Attempt
-	81, // 63: ae_grpc.v1alpha.SummarizeAttemptsResponse.generators:type_name -> ae_grpc.v1alpha.GeneratorRecord
-	66, // 64: ae_grpc.v1alpha.ListKnownExperimentsRequest.labels:type_name -> ae_grpc.v1alpha.ListKnownExperimentsRequest.LabelsEntry
-	78, // 65: ae_grpc.v1alpha.ListKnownExperimentsResponse.alpha_evolve_experiments:type_name -> ae_grpc.v1alpha.AlphaEvolveExperiment
+	66, // 60: ae_grpc.v1alpha.CompareExperimentsResponse.runs:type_name -> ae_grpc.v1alpha.CompareExperimentsResponse.Run
+	67, // 61: ae_grpc.v1alpha.CompareExperimentsResponse.differences:type_name -> ae_grpc.v1alpha.CompareExperimentsResponse.Difference
+	82, // 62: ae_grpc.v1alpha.ListAttemptsResponse.attempts:type_name -> ae_grpc.v1alpha.Attempt
+	83, // 63: ae_grpc.v1alpha.SummarizeAttemptsResponse.generators:type_name -> ae_grpc.v1alpha.GeneratorRecord
+	68, // 64: ae_grpc.v1alpha.ListKnownExperimentsRequest.labels:type_name -> ae_grpc.v1alpha.ListKnownExperimentsRequest.LabelsEntry
+	80, // 65: ae_grpc.v1alpha.ListKnownExperimentsResponse.alpha_evolve_experiments:type_name -> ae_grpc.v1alpha.AlphaEvolveExperiment
 	4,  // 66: ae_grpc.v1alpha.ExperimentSummary.Continuation.base_measurements:type_name -> ae_grpc.v1alpha.Measurement
 	36, // 67: ae_grpc.v1alpha.CompareExperimentsResponse.Run.summary:type_name -> ae_grpc.v1alpha.ExperimentSummary
 	6,  // 68: ae_grpc.v1alpha.ProxyService.LaunchExperiment:input_type -> ae_grpc.v1alpha.LaunchExperimentRequest
@@ -4810,35 +4900,37 @@ var file_ae_grpc_v1alpha_proxy_service_proto_depIdxs = []int32{
 	50, // 90: ae_grpc.v1alpha.ProxyService.SummarizeAttempts:input_type -> ae_grpc.v1alpha.SummarizeAttemptsRequest
 	52, // 91: ae_grpc.v1alpha.ProxyService.ListKnownExperiments:input_type -> ae_grpc.v1alpha.ListKnownExperimentsRequest
 	54, // 92: ae_grpc.v1alpha.ProxyService.GetProxyStatus:input_type -> ae_grpc.v1alpha.GetProxyStatusRequest
-	56, // 93: ae_grpc.v1alpha.ProxyService.StopProxy:input_type -> ae_grpc.v1alpha.StopProxyRequest
-	11, // 94: ae_grpc.v1alpha.ProxyService.LaunchExperiment:output_type -> ae_grpc.v1alpha.Launch
-	82, // 95: ae_grpc.v1alpha.ProxyService.BeginLaunch:output_type -> google.longrunning.Operation
-	11, // 96: ae_grpc.v1alpha.ProxyService.FindLaunch:output_type -> ae_grpc.v1alpha.Launch
-	14, // 97: ae_grpc.v1alpha.ProxyService.LeasePrograms:output_type -> ae_grpc.v1alpha.LeaseProgramsResponse
-	16, // 98: ae_grpc.v1alpha.ProxyService.RenewLease:output_type -> ae_grpc.v1alpha.RenewLeaseResponse
-	18, // 99: ae_grpc.v1alpha.ProxyService.ReleaseLease:output_type -> ae_grpc.v1alpha.ReleaseLeaseResponse
-	21, // 100: ae_grpc.v1alpha.ProxyService.ListLeases:output_type -> ae_grpc.v1alpha.ListLeasesResponse
-	25, // 101: ae_grpc.v1alpha.ProxyService.RecordEvaluations:output_type -> ae_grpc.v1alpha.RecordEvaluationsResponse
-	29, // 102: ae_grpc.v1alpha.ProxyService.ListSubmissions:output_type -> ae_grpc.v1alpha.ListSubmissionsResponse
-	26, // 103: ae_grpc.v1alpha.ProxyService.RetrySubmission:output_type -> ae_grpc.v1alpha.Submission
-	32, // 104: ae_grpc.v1alpha.ProxyService.EndWaits:output_type -> ae_grpc.v1alpha.EndWaitsResponse
-	34, // 105: ae_grpc.v1alpha.ProxyService.WatchExperiment:output_type -> ae_grpc.v1alpha.ExperimentEvent
-	36, // 106: ae_grpc.v1alpha.ProxyService.GetExperimentSummary:output_type -> ae_grpc.v1alpha.ExperimentSummary
-	38, // 107: ae_grpc.v1alpha.ProxyService.ListBestPrograms:output_type -> ae_grpc.v1alpha.ListBestProgramsResponse
-	78, // 108: ae_grpc.v1alpha.ProxyService.StopExperiment:output_type -> ae_grpc.v1alpha.AlphaEvolveExperiment
-	71, // 109: ae_grpc.v1alpha.ProxyService.SetBudget:output_type -> ae_grpc.v1alpha.Budget
-	78, // 110: ae_grpc.v1alpha.ProxyService.SetLabels:output_type -> ae_grpc.v1alpha.AlphaEvolveExperiment
-	8,  // 111: ae_grpc.v1alpha.ProxyService.ChooseOrigin:output_type -> ae_grpc.v1alpha.Origin
-	8,  // 112: ae_grpc.v1alpha.ProxyService.GetOrigin:output_type -> ae_grpc.v1alpha.Origin
-	45, // 113: ae_grpc.v1alpha.ProxyService.ListAncestors:output_type -> ae_grpc.v1alpha.ListAncestorsResponse
-	47, // 114: ae_grpc.v1alpha.ProxyService.CompareExperiments:output_type -> ae_grpc.v1alpha.CompareExperimentsResponse
-	49, // 115: ae_grpc.v1alpha.ProxyService.ListAttempts:output_type -> ae_grpc.v1alpha.ListAttemptsResponse
-	51, // 116: ae_grpc.v1alpha.ProxyService.SummarizeAttempts:output_type -> ae_grpc.v1alpha.SummarizeAttemptsResponse
-	53, // 117: ae_grpc.v1alpha.ProxyService.ListKnownExperiments:output_type -> ae_grpc.v1alpha.ListKnownExperimentsResponse
-	55, // 118: ae_grpc.v1alpha.ProxyService.GetProxyStatus:output_type -> ae_grpc.v1alpha.ProxyStatus
-	57, // 119: ae_grpc.v1alpha.ProxyService.StopProxy:output_type -> ae_grpc.v1alpha.StopProxyResponse
-	94, // [94:120] is the sub-list for method output_type
-	68, // [68:94] is the sub-list for method input_type
+	56, // 93: ae_grpc.v1alpha.ProxyService.DownloadBackup:input_type -> ae_grpc.v1alpha.DownloadBackupRequest
+	58, // 94: ae_grpc.v1alpha.ProxyService.StopProxy:input_type -> ae_grpc.v1alpha.StopProxyRequest
+	11, // 95: ae_grpc.v1alpha.ProxyService.LaunchExperiment:output_type -> ae_grpc.v1alpha.Launch
+	84, // 96: ae_grpc.v1alpha.ProxyService.BeginLaunch:output_type -> google.longrunning.Operation
+	11, // 97: ae_grpc.v1alpha.ProxyService.FindLaunch:output_type -> ae_grpc.v1alpha.Launch
+	14, // 98: ae_grpc.v1alpha.ProxyService.LeasePrograms:output_type -> ae_grpc.v1alpha.LeaseProgramsResponse
+	16, // 99: ae_grpc.v1alpha.ProxyService.RenewLease:output_type -> ae_grpc.v1alpha.RenewLeaseResponse
+	18, // 100: ae_grpc.v1alpha.ProxyService.ReleaseLease:output_type -> ae_grpc.v1alpha.ReleaseLeaseResponse
+	21, // 101: ae_grpc.v1alpha.ProxyService.ListLeases:output_type -> ae_grpc.v1alpha.ListLeasesResponse
+	25, // 102: ae_grpc.v1alpha.ProxyService.RecordEvaluations:output_type -> ae_grpc.v1alpha.RecordEvaluationsResponse
+	29, // 103: ae_grpc.v1alpha.ProxyService.ListSubmissions:output_type -> ae_grpc.v1alpha.ListSubmissionsResponse
+	26, // 104: ae_grpc.v1alpha.ProxyService.RetrySubmission:output_type -> ae_grpc.v1alpha.Submission
+	32, // 105: ae_grpc.v1alpha.ProxyService.EndWaits:output_type -> ae_grpc.v1alpha.EndWaitsResponse
+	34, // 106: ae_grpc.v1alpha.ProxyService.WatchExperiment:output_type -> ae_grpc.v1alpha.ExperimentEvent
+	36, // 107: ae_grpc.v1alpha.ProxyService.GetExperimentSummary:output_type -> ae_grpc.v1alpha.ExperimentSummary
+	38, // 108: ae_grpc.v1alpha.ProxyService.ListBestPrograms:output_type -> ae_grpc.v1alpha.ListBestProgramsResponse
+	80, // 109: ae_grpc.v1alpha.ProxyService.StopExperiment:output_type -> ae_grpc.v1alpha.AlphaEvolveExperiment
+	73, // 110: ae_grpc.v1alpha.ProxyService.SetBudget:output_type -> ae_grpc.v1alpha.Budget
+	80, // 111: ae_grpc.v1alpha.ProxyService.SetLabels:output_type -> ae_grpc.v1alpha.AlphaEvolveExperiment
+	8,  // 112: ae_grpc.v1alpha.ProxyService.ChooseOrigin:output_type -> ae_grpc.v1alpha.Origin
+	8,  // 113: ae_grpc.v1alpha.ProxyService.GetOrigin:output_type -> ae_grpc.v1alpha.Origin
+	45, // 114: ae_grpc.v1alpha.ProxyService.ListAncestors:output_type -> ae_grpc.v1alpha.ListAncestorsResponse
+	47, // 115: ae_grpc.v1alpha.ProxyService.CompareExperiments:output_type -> ae_grpc.v1alpha.CompareExperimentsResponse
+	49, // 116: ae_grpc.v1alpha.ProxyService.ListAttempts:output_type -> ae_grpc.v1alpha.ListAttemptsResponse
+	51, // 117: ae_grpc.v1alpha.ProxyService.SummarizeAttempts:output_type -> ae_grpc.v1alpha.SummarizeAttemptsResponse
+	53, // 118: ae_grpc.v1alpha.ProxyService.ListKnownExperiments:output_type -> ae_grpc.v1alpha.ListKnownExperimentsResponse
+	55, // 119: ae_grpc.v1alpha.ProxyService.GetProxyStatus:output_type -> ae_grpc.v1alpha.ProxyStatus
+	57, // 120: ae_grpc.v1alpha.ProxyService.DownloadBackup:output_type -> ae_grpc.v1alpha.BackupChunk
+	59, // 121: ae_grpc.v1alpha.ProxyService.StopProxy:output_type -> ae_grpc.v1alpha.StopProxyResponse
+	95, // [95:122] is the sub-list for method output_type
+	68, // [68:95] is the sub-list for method input_type
 	68, // [68:68] is the sub-list for extension type_name
 	68, // [68:68] is the sub-list for extension extendee
 	0,  // [0:68] is the sub-list for field type_name
@@ -4862,14 +4954,14 @@ func file_ae_grpc_v1alpha_proxy_service_proto_init() {
 		(*ExperimentEvent_Stall_)(nil),
 		(*ExperimentEvent_Stop)(nil),
 	}
-	file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[60].OneofWrappers = []any{}
+	file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[62].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ae_grpc_v1alpha_proxy_service_proto_rawDesc), len(file_ae_grpc_v1alpha_proxy_service_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   63,
+			NumMessages:   65,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

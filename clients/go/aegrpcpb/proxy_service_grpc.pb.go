@@ -45,6 +45,7 @@ const (
 	ProxyService_SummarizeAttempts_FullMethodName    = "/ae_grpc.v1alpha.ProxyService/SummarizeAttempts"
 	ProxyService_ListKnownExperiments_FullMethodName = "/ae_grpc.v1alpha.ProxyService/ListKnownExperiments"
 	ProxyService_GetProxyStatus_FullMethodName       = "/ae_grpc.v1alpha.ProxyService/GetProxyStatus"
+	ProxyService_DownloadBackup_FullMethodName       = "/ae_grpc.v1alpha.ProxyService/DownloadBackup"
 	ProxyService_StopProxy_FullMethodName            = "/ae_grpc.v1alpha.ProxyService/StopProxy"
 )
 
@@ -113,6 +114,9 @@ type ProxyServiceClient interface {
 	ListKnownExperiments(ctx context.Context, in *ListKnownExperimentsRequest, opts ...grpc.CallOption) (*ListKnownExperimentsResponse, error)
 	// Describes the proxy itself.
 	GetProxyStatus(ctx context.Context, in *GetProxyStatusRequest, opts ...grpc.CallOption) (*ProxyStatus, error)
+	// Streams a backup of the proxy's state, with every result that was acknowledged before the
+	// call. The chunks, joined, are a file for `ae proxy restore`. It holds the proxy's token.
+	DownloadBackup(ctx context.Context, in *DownloadBackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupChunk], error)
 	// Stops a private proxy, one that a client started. A shared one refuses.
 	StopProxy(ctx context.Context, in *StopProxyRequest, opts ...grpc.CallOption) (*StopProxyResponse, error)
 }
@@ -384,6 +388,25 @@ func (c *proxyServiceClient) GetProxyStatus(ctx context.Context, in *GetProxySta
 	return out, nil
 }
 
+func (c *proxyServiceClient) DownloadBackup(ctx context.Context, in *DownloadBackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupChunk], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &ProxyService_ServiceDesc.Streams[1], ProxyService_DownloadBackup_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[DownloadBackupRequest, BackupChunk]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type ProxyService_DownloadBackupClient = grpc.ServerStreamingClient[BackupChunk]
+
 func (c *proxyServiceClient) StopProxy(ctx context.Context, in *StopProxyRequest, opts ...grpc.CallOption) (*StopProxyResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(StopProxyResponse)
@@ -459,6 +482,9 @@ type ProxyServiceServer interface {
 	ListKnownExperiments(context.Context, *ListKnownExperimentsRequest) (*ListKnownExperimentsResponse, error)
 	// Describes the proxy itself.
 	GetProxyStatus(context.Context, *GetProxyStatusRequest) (*ProxyStatus, error)
+	// Streams a backup of the proxy's state, with every result that was acknowledged before the
+	// call. The chunks, joined, are a file for `ae proxy restore`. It holds the proxy's token.
+	DownloadBackup(*DownloadBackupRequest, grpc.ServerStreamingServer[BackupChunk]) error
 	// Stops a private proxy, one that a client started. A shared one refuses.
 	StopProxy(context.Context, *StopProxyRequest) (*StopProxyResponse, error)
 	mustEmbedUnimplementedProxyServiceServer()
@@ -545,6 +571,9 @@ func (UnimplementedProxyServiceServer) ListKnownExperiments(context.Context, *Li
 }
 func (UnimplementedProxyServiceServer) GetProxyStatus(context.Context, *GetProxyStatusRequest) (*ProxyStatus, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetProxyStatus not implemented")
+}
+func (UnimplementedProxyServiceServer) DownloadBackup(*DownloadBackupRequest, grpc.ServerStreamingServer[BackupChunk]) error {
+	return status.Error(codes.Unimplemented, "method DownloadBackup not implemented")
 }
 func (UnimplementedProxyServiceServer) StopProxy(context.Context, *StopProxyRequest) (*StopProxyResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method StopProxy not implemented")
@@ -1013,6 +1042,17 @@ func _ProxyService_GetProxyStatus_Handler(srv interface{}, ctx context.Context, 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _ProxyService_DownloadBackup_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(DownloadBackupRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(ProxyServiceServer).DownloadBackup(m, &grpc.GenericServerStream[DownloadBackupRequest, BackupChunk]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type ProxyService_DownloadBackupServer = grpc.ServerStreamingServer[BackupChunk]
+
 func _ProxyService_StopProxy_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(StopProxyRequest)
 	if err := dec(in); err != nil {
@@ -1143,6 +1183,11 @@ var ProxyService_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "WatchExperiment",
 			Handler:       _ProxyService_WatchExperiment_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "DownloadBackup",
+			Handler:       _ProxyService_DownloadBackup_Handler,
 			ServerStreams: true,
 		},
 	},

@@ -12,10 +12,10 @@ export default {
       "timeout": "120s",
       "retryPolicy": {
         "maxAttempts": 5,
-        "initialBackoff": "0.2s",
-        "maxBackoff": "2s",
+        "initialBackoff": "0.5s",
+        "maxBackoff": "4s",
         "backoffMultiplier": 2,
-        "retryableStatusCodes": ["UNAVAILABLE"]
+        "retryableStatusCodes": ["UNAVAILABLE", "CANCELLED"]
       }
     },
     {
@@ -31,10 +31,10 @@ export default {
       "timeout": "600s",
       "retryPolicy": {
         "maxAttempts": 5,
-        "initialBackoff": "0.2s",
-        "maxBackoff": "2s",
+        "initialBackoff": "0.5s",
+        "maxBackoff": "4s",
         "backoffMultiplier": 2,
-        "retryableStatusCodes": ["UNAVAILABLE"]
+        "retryableStatusCodes": ["UNAVAILABLE", "CANCELLED"]
       }
     },
     {
@@ -50,18 +50,19 @@ export default {
         "initialBackoff": "0.2s",
         "maxBackoff": "2s",
         "backoffMultiplier": 2,
-        "retryableStatusCodes": ["UNAVAILABLE"]
+        "retryableStatusCodes": ["UNAVAILABLE", "CANCELLED"]
       }
     },
     {
       "name": [{"service": "ae_grpc.v1alpha.ProxyService", "method": "ReleaseLease"}],
       "timeout": "10s",
+      "waitForReady": true,
       "retryPolicy": {
         "maxAttempts": 5,
         "initialBackoff": "0.2s",
         "maxBackoff": "2s",
         "backoffMultiplier": 2,
-        "retryableStatusCodes": ["UNAVAILABLE"]
+        "retryableStatusCodes": ["UNAVAILABLE", "CANCELLED"]
       }
     },
     {
@@ -82,7 +83,17 @@ export default {
       "timeout": "600s"
     },
     {
-      "name": [{"service": "ae_grpc.v1alpha.ProxyService", "method": "WatchExperiment"}]
+      "name": [
+        {"service": "ae_grpc.v1alpha.ProxyService", "method": "DownloadBackup"},
+        {"service": "ae_grpc.v1alpha.ProxyService", "method": "WatchExperiment"}
+      ],
+      "retryPolicy": {
+        "maxAttempts": 5,
+        "initialBackoff": "0.5s",
+        "maxBackoff": "4s",
+        "backoffMultiplier": 2,
+        "retryableStatusCodes": ["UNAVAILABLE", "CANCELLED"]
+      }
     }
   ]
 }

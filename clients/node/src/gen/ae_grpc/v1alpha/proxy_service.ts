@@ -673,7 +673,10 @@ export interface EndWaitsResponse {
 export interface WatchExperimentRequest {
   /** The experiment. */
   name: string;
-  /** Send what came after the event or summary with this cursor. Empty for the whole history. */
+  /**
+   * Send what came after the event or summary with this cursor. Empty for the whole history.
+   * One that the proxy's state never reached, as after a restore, gives OUT_OF_RANGE.
+   */
   cursor: string;
 }
 
@@ -988,6 +991,16 @@ export interface ProxyStatus {
    * wrong. The proxy takes results meanwhile.
    */
   credentialsProblem: string;
+}
+
+/** The request of DownloadBackup. */
+export interface DownloadBackupRequest {
+}
+
+/** A piece of a backup, which is whole once the stream has ended with OK. */
+export interface BackupChunk {
+  /** The next bytes of the file, at most about 1 MiB. */
+  data: Uint8Array;
 }
 
 /** The request of StopProxy. */
@@ -6165,6 +6178,104 @@ export const ProxyStatus: MessageFns<ProxyStatus> = {
   },
 };
 
+function createBaseDownloadBackupRequest(): DownloadBackupRequest {
+  return {};
+}
+
+export const DownloadBackupRequest: MessageFns<DownloadBackupRequest> = {
+  encode(_: DownloadBackupRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): DownloadBackupRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseDownloadBackupRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<DownloadBackupRequest>): DownloadBackupRequest {
+    return DownloadBackupRequest.fromPartial(base ?? {});
+  },
+  fromPartial(_: DeepPartial<DownloadBackupRequest>): DownloadBackupRequest {
+    const message = createBaseDownloadBackupRequest();
+    return message;
+  },
+};
+
+function createBaseBackupChunk(): BackupChunk {
+  return { data: new Uint8Array(0) };
+}
+
+export const BackupChunk: MessageFns<BackupChunk> = {
+  encode(message: BackupChunk, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.data.length !== 0) {
+      writer.uint32(10).bytes(message.data);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): BackupChunk {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseBackupChunk();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.data = reader.bytes();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<BackupChunk>): BackupChunk {
+    return BackupChunk.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<BackupChunk>): BackupChunk {
+    const message = createBaseBackupChunk();
+    message.data = object.data ?? new Uint8Array(0);
+    return message;
+  },
+};
+
 function createBaseStopProxyRequest(): StopProxyRequest {
   return { onlyIfIdle: false };
 }
@@ -6556,6 +6667,18 @@ export const ProxyServiceDefinition = {
       responseStream: false,
       options: {},
     },
+    /**
+     * Streams a backup of the proxy's state, with every result that was acknowledged before the
+     * call. The chunks, joined, are a file for `ae proxy restore`. It holds the proxy's token.
+     */
+    downloadBackup: {
+      name: "DownloadBackup",
+      requestType: DownloadBackupRequest as typeof DownloadBackupRequest,
+      requestStream: false,
+      responseType: BackupChunk as typeof BackupChunk,
+      responseStream: true,
+      options: {},
+    },
     /** Stops a private proxy, one that a client started. A shared one refuses. */
     stopProxy: {
       name: "StopProxy",
@@ -6694,6 +6817,14 @@ export interface ProxyServiceImplementation<CallContextExt = {}> {
     request: GetProxyStatusRequest,
     context: CallContext & CallContextExt,
   ): Promise<DeepPartial<ProxyStatus>>;
+  /**
+   * Streams a backup of the proxy's state, with every result that was acknowledged before the
+   * call. The chunks, joined, are a file for `ae proxy restore`. It holds the proxy's token.
+   */
+  downloadBackup(
+    request: DownloadBackupRequest,
+    context: CallContext & CallContextExt,
+  ): ServerStreamingMethodResult<DeepPartial<BackupChunk>>;
   /** Stops a private proxy, one that a client started. A shared one refuses. */
   stopProxy(request: StopProxyRequest, context: CallContext & CallContextExt): Promise<DeepPartial<StopProxyResponse>>;
 }
@@ -6824,6 +6955,14 @@ export interface ProxyServiceClient<CallOptionsExt = {}> {
     request: DeepPartial<GetProxyStatusRequest>,
     options?: CallOptions & CallOptionsExt,
   ): Promise<ProxyStatus>;
+  /**
+   * Streams a backup of the proxy's state, with every result that was acknowledged before the
+   * call. The chunks, joined, are a file for `ae proxy restore`. It holds the proxy's token.
+   */
+  downloadBackup(
+    request: DeepPartial<DownloadBackupRequest>,
+    options?: CallOptions & CallOptionsExt,
+  ): AsyncIterable<BackupChunk>;
   /** Stops a private proxy, one that a client started. A shared one refuses. */
   stopProxy(request: DeepPartial<StopProxyRequest>, options?: CallOptions & CallOptionsExt): Promise<StopProxyResponse>;
 }
