@@ -439,6 +439,77 @@ def set_labels(
     return Call(pb.SetLabelsRequest(name=name, labels=labels, remove=remove), timeout)
 
 
+def record_verification(
+    name: str, verification: pb.Verification, *, timeout: Seconds = None
+) -> Call[pb.Verification]:
+    """Notes whether an experiment's gain is real, for everyone who reads its summary."""
+    return Call(pb.RecordVerificationRequest(name=name, verification=verification), timeout)
+
+
+def get_progress(
+    name: str,
+    metric: str = "",
+    *,
+    sample_size: int = 0,
+    allow_stale: bool = False,
+    timeout: Seconds = None,
+) -> Call[pb.Progress]:
+    """Returns how the best score has moved, and an even sample of all results."""
+    request = pb.GetProgressRequest(
+        name=name, metric=metric, sample_size=sample_size, allow_stale=allow_stale
+    )
+    return Call(request, timeout)
+
+
+def list_pareto_front(
+    experiment: str,
+    metrics: Iterable[str] = (),
+    *,
+    allow_stale: bool = False,
+    page_size: int = 1000,
+    timeout: Seconds = None,
+) -> Call[Iterable[pb.MeasuredProgram]]:
+    """Iterates over the programs that no other beats on every metric, best on the first first."""
+    request = pb.ListParetoFrontRequest(
+        parent=experiment, metrics=metrics, allow_stale=allow_stale, page_size=page_size
+    )
+    return Call(request, timeout, lambda page: page.programs)
+
+
+def summarize_failures(
+    name: str, *, allow_stale: bool = False, timeout: Seconds = None
+) -> Call[pb.SummarizeFailuresResponse]:
+    """Counts an experiment's failures by their cause."""
+    return Call(pb.SummarizeFailuresRequest(name=name, allow_stale=allow_stale), timeout)
+
+
+def search_programs(
+    experiment: str,
+    text: str = "",
+    *,
+    failed: bool = False,
+    cause: str = "",
+    allow_stale: bool = False,
+    page_size: int = 0,
+    page_token: str = "",
+    timeout: Seconds = None,
+) -> Call[Iterable[pb.SearchProgramsResponse]]:
+    """Iterates over pages of the programs that hold some text or have failed, newest first.
+
+    A page may have no `matches` though others follow. Its `next_page_token` goes on from there.
+    """
+    request = pb.SearchProgramsRequest(
+        parent=experiment,
+        text=text,
+        failed=failed,
+        cause=cause,
+        allow_stale=allow_stale,
+        page_size=page_size,
+        page_token=page_token,
+    )
+    return Call(request, timeout, lambda page: [page])
+
+
 def choose_origin(name: str, count: int = 0, *, timeout: Seconds = None) -> Call[pb.Origin]:
     """Picks up to `count` of an experiment's best and most varied programs, for a launch."""
     return Call(pb.ChooseOriginRequest(name=name, max_programs=count), timeout)

@@ -31,6 +31,14 @@ from .alpha_evolve_service_pb2 import AcquireProgramsResponse as AcquirePrograms
 from .alpha_evolve_service_pb2 import AlphaEvolveProgramEvaluationSubmission as AlphaEvolveProgramEvaluationSubmission
 from .alpha_evolve_service_pb2 import SubmitProgramsEvaluationsRequest as SubmitProgramsEvaluationsRequest
 from .alpha_evolve_service_pb2 import SubmitProgramsEvaluationsResponse as SubmitProgramsEvaluationsResponse
+from .analysis_service_pb2 import GetProgressRequest as GetProgressRequest
+from .analysis_service_pb2 import Progress as Progress
+from .analysis_service_pb2 import ListParetoFrontRequest as ListParetoFrontRequest
+from .analysis_service_pb2 import ListParetoFrontResponse as ListParetoFrontResponse
+from .analysis_service_pb2 import SummarizeFailuresRequest as SummarizeFailuresRequest
+from .analysis_service_pb2 import SummarizeFailuresResponse as SummarizeFailuresResponse
+from .analysis_service_pb2 import SearchProgramsRequest as SearchProgramsRequest
+from .analysis_service_pb2 import SearchProgramsResponse as SearchProgramsResponse
 from .attempt_pb2 import Attempt as Attempt
 from .attempt_pb2 import GeneratorRecord as GeneratorRecord
 from .budget_pb2 import Budget as Budget
@@ -85,6 +93,8 @@ from .proxy_service_pb2 import WatchExperimentRequest as WatchExperimentRequest
 from .proxy_service_pb2 import ExperimentEvent as ExperimentEvent
 from .proxy_service_pb2 import GetExperimentSummaryRequest as GetExperimentSummaryRequest
 from .proxy_service_pb2 import ExperimentSummary as ExperimentSummary
+from .proxy_service_pb2 import Verification as Verification
+from .proxy_service_pb2 import RecordVerificationRequest as RecordVerificationRequest
 from .proxy_service_pb2 import ListBestProgramsRequest as ListBestProgramsRequest
 from .proxy_service_pb2 import ListBestProgramsResponse as ListBestProgramsResponse
 from .proxy_service_pb2 import StopExperimentRequest as StopExperimentRequest

@@ -1302,6 +1302,9 @@ class ExperimentSummary(google.protobuf.message.Message):
     SPENDING_FIELD_NUMBER: builtins.int
     CONTINUATION_FIELD_NUMBER: builtins.int
     TASK_VERSION_FIELD_NUMBER: builtins.int
+    VERIFICATION_FIELD_NUMBER: builtins.int
+    WORKER_COUNT_FIELD_NUMBER: builtins.int
+    NOTICE_FIELD_NUMBER: builtins.int
     evaluated_count: builtins.int
     """Candidates whose results upstream has. The seed is not one."""
     failed_count: builtins.int
@@ -1314,6 +1317,14 @@ class ExperimentSummary(google.protobuf.message.Message):
     """Watch from here to learn what happens after this summary."""
     task_version: builtins.str
     """What its launch gave as `task_version`."""
+    worker_count: builtins.int
+    """The workers that hold a lease, wait for one, or have just called. Those that use Google's
+    AcquirePrograms count as one.
+    """
+    notice: builtins.str
+    """For people, what is holding it up, if anything: upstream's error, a result that cannot be
+    delivered, or a stall.
+    """
     @property
     def experiment(self) -> ae_grpc.v1alpha.experiment_pb2.AlphaEvolveExperiment:
         """The experiment."""
@@ -1346,6 +1357,10 @@ class ExperimentSummary(google.protobuf.message.Message):
     def continuation(self) -> global___ExperimentSummary.Continuation:
         """Unset unless it was launched with an origin."""
 
+    @property
+    def verification(self) -> global___Verification:
+        """What measuring its leaders again has shown. Unset if nobody has."""
+
     def __init__(
         self,
         *,
@@ -1363,11 +1378,100 @@ class ExperimentSummary(google.protobuf.message.Message):
         spending: ae_grpc.v1alpha.budget_pb2.Spending | None = ...,
         continuation: global___ExperimentSummary.Continuation | None = ...,
         task_version: builtins.str = ...,
+        verification: global___Verification | None = ...,
+        worker_count: builtins.int = ...,
+        notice: builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["best", b"best", "budget", b"budget", "continuation", b"continuation", "evaluation_setup", b"evaluation_setup", "experiment", b"experiment", "scoring", b"scoring", "seed", b"seed", "spending", b"spending"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["best", b"best", "budget", b"budget", "continuation", b"continuation", "cursor", b"cursor", "evaluated_count", b"evaluated_count", "evaluation_setup", b"evaluation_setup", "experiment", b"experiment", "failed_count", b"failed_count", "pending_count", b"pending_count", "rejected_count", b"rejected_count", "scoring", b"scoring", "seed", b"seed", "spending", b"spending", "task_version", b"task_version"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["best", b"best", "budget", b"budget", "continuation", b"continuation", "evaluation_setup", b"evaluation_setup", "experiment", b"experiment", "scoring", b"scoring", "seed", b"seed", "spending", b"spending", "verification", b"verification"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["best", b"best", "budget", b"budget", "continuation", b"continuation", "cursor", b"cursor", "evaluated_count", b"evaluated_count", "evaluation_setup", b"evaluation_setup", "experiment", b"experiment", "failed_count", b"failed_count", "notice", b"notice", "pending_count", b"pending_count", "rejected_count", b"rejected_count", "scoring", b"scoring", "seed", b"seed", "spending", b"spending", "task_version", b"task_version", "verification", b"verification", "worker_count", b"worker_count"]) -> None: ...
 
 global___ExperimentSummary = ExperimentSummary
+
+@typing.final
+class Verification(google.protobuf.message.Message):
+    """The outcome of setting a run's finalist against its seed in fresh measurements."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PROGRAM_FIELD_NUMBER: builtins.int
+    CONFIRMED_FIELD_NUMBER: builtins.int
+    SCORE_FIELD_NUMBER: builtins.int
+    SEED_SCORE_FIELD_NUMBER: builtins.int
+    GAIN_FIELD_NUMBER: builtins.int
+    LOW_FIELD_NUMBER: builtins.int
+    HIGH_FIELD_NUMBER: builtins.int
+    RUNS_FIELD_NUMBER: builtins.int
+    CREATE_TIME_FIELD_NUMBER: builtins.int
+    BEST_THEN_FIELD_NUMBER: builtins.int
+    OUTDATED_FIELD_NUMBER: builtins.int
+    program: builtins.str
+    """The finalist. It need not be the program that the search ranked first."""
+    confirmed: builtins.bool
+    """Whether its gain is real, so that it is the winner."""
+    score: builtins.float
+    """Its mean score on the main metric, as measured."""
+    seed_score: builtins.float
+    """The seed's, in the same rounds."""
+    gain: builtins.float
+    """By how much it is better, so positive on a minimised metric too."""
+    low: builtins.float
+    """The lower end of the gain's 95% interval."""
+    high: builtins.float
+    """The upper end."""
+    runs: builtins.int
+    """The runs of each of the two. With 0, the scores proved steady."""
+    best_then: builtins.str
+    """The search's best program at that time."""
+    outdated: builtins.bool
+    """The search has found a better program since, which this says nothing about."""
+    @property
+    def create_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """When it was recorded."""
+
+    def __init__(
+        self,
+        *,
+        program: builtins.str = ...,
+        confirmed: builtins.bool = ...,
+        score: builtins.float = ...,
+        seed_score: builtins.float = ...,
+        gain: builtins.float = ...,
+        low: builtins.float = ...,
+        high: builtins.float = ...,
+        runs: builtins.int = ...,
+        create_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        best_then: builtins.str = ...,
+        outdated: builtins.bool = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["create_time", b"create_time"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["best_then", b"best_then", "confirmed", b"confirmed", "create_time", b"create_time", "gain", b"gain", "high", b"high", "low", b"low", "outdated", b"outdated", "program", b"program", "runs", b"runs", "score", b"score", "seed_score", b"seed_score"]) -> None: ...
+
+global___Verification = Verification
+
+@typing.final
+class RecordVerificationRequest(google.protobuf.message.Message):
+    """The request of RecordVerification."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    VERIFICATION_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    """The experiment."""
+    @property
+    def verification(self) -> global___Verification:
+        """It replaces any earlier one."""
+
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        verification: global___Verification | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["verification", b"verification"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["name", b"name", "verification", b"verification"]) -> None: ...
+
+global___RecordVerificationRequest = RecordVerificationRequest
 
 @typing.final
 class ListBestProgramsRequest(google.protobuf.message.Message):

@@ -131,6 +131,11 @@ class ProxyServiceStub(object):
                 request_serializer=ae__grpc_dot_v1alpha_dot_proxy__service__pb2.SetLabelsRequest.SerializeToString,
                 response_deserializer=ae__grpc_dot_v1alpha_dot_experiment__pb2.AlphaEvolveExperiment.FromString,
                 _registered_method=True)
+        self.RecordVerification = channel.unary_unary(
+                '/ae_grpc.v1alpha.ProxyService/RecordVerification',
+                request_serializer=ae__grpc_dot_v1alpha_dot_proxy__service__pb2.RecordVerificationRequest.SerializeToString,
+                response_deserializer=ae__grpc_dot_v1alpha_dot_proxy__service__pb2.Verification.FromString,
+                _registered_method=True)
         self.ChooseOrigin = channel.unary_unary(
                 '/ae_grpc.v1alpha.ProxyService/ChooseOrigin',
                 request_serializer=ae__grpc_dot_v1alpha_dot_proxy__service__pb2.ChooseOriginRequest.SerializeToString,
@@ -315,6 +320,13 @@ class ProxyServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def RecordVerification(self, request, context):
+        """Notes whether a run's gain is real, for everyone who reads its summary.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ChooseOrigin(self, request, context):
         """Picks an experiment's best and most varied programs, for LaunchExperiment on any proxy.
         """
@@ -473,6 +485,11 @@ def add_ProxyServiceServicer_to_server(servicer, server):
                     servicer.SetLabels,
                     request_deserializer=ae__grpc_dot_v1alpha_dot_proxy__service__pb2.SetLabelsRequest.FromString,
                     response_serializer=ae__grpc_dot_v1alpha_dot_experiment__pb2.AlphaEvolveExperiment.SerializeToString,
+            ),
+            'RecordVerification': grpc.unary_unary_rpc_method_handler(
+                    servicer.RecordVerification,
+                    request_deserializer=ae__grpc_dot_v1alpha_dot_proxy__service__pb2.RecordVerificationRequest.FromString,
+                    response_serializer=ae__grpc_dot_v1alpha_dot_proxy__service__pb2.Verification.SerializeToString,
             ),
             'ChooseOrigin': grpc.unary_unary_rpc_method_handler(
                     servicer.ChooseOrigin,
@@ -988,6 +1005,33 @@ class ProxyService(object):
             '/ae_grpc.v1alpha.ProxyService/SetLabels',
             ae__grpc_dot_v1alpha_dot_proxy__service__pb2.SetLabelsRequest.SerializeToString,
             ae__grpc_dot_v1alpha_dot_experiment__pb2.AlphaEvolveExperiment.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RecordVerification(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ae_grpc.v1alpha.ProxyService/RecordVerification',
+            ae__grpc_dot_v1alpha_dot_proxy__service__pb2.RecordVerificationRequest.SerializeToString,
+            ae__grpc_dot_v1alpha_dot_proxy__service__pb2.Verification.FromString,
             options,
             channel_credentials,
             insecure,

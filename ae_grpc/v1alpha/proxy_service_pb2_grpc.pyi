@@ -142,6 +142,12 @@ class ProxyServiceStub:
     ]
     """Adds, changes or removes labels of an experiment, and leaves its others as they are."""
 
+    RecordVerification: grpc.UnaryUnaryMultiCallable[
+        ae_grpc.v1alpha.proxy_service_pb2.RecordVerificationRequest,
+        ae_grpc.v1alpha.proxy_service_pb2.Verification,
+    ]
+    """Notes whether a run's gain is real, for everyone who reads its summary."""
+
     ChooseOrigin: grpc.UnaryUnaryMultiCallable[
         ae_grpc.v1alpha.proxy_service_pb2.ChooseOriginRequest,
         ae_grpc.v1alpha.proxy_service_pb2.Origin,
@@ -324,6 +330,12 @@ class ProxyServiceAsyncStub:
         ae_grpc.v1alpha.experiment_pb2.AlphaEvolveExperiment,
     ]
     """Adds, changes or removes labels of an experiment, and leaves its others as they are."""
+
+    RecordVerification: grpc.aio.UnaryUnaryMultiCallable[
+        ae_grpc.v1alpha.proxy_service_pb2.RecordVerificationRequest,
+        ae_grpc.v1alpha.proxy_service_pb2.Verification,
+    ]
+    """Notes whether a run's gain is real, for everyone who reads its summary."""
 
     ChooseOrigin: grpc.aio.UnaryUnaryMultiCallable[
         ae_grpc.v1alpha.proxy_service_pb2.ChooseOriginRequest,
@@ -541,6 +553,14 @@ class ProxyServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[ae_grpc.v1alpha.experiment_pb2.AlphaEvolveExperiment, collections.abc.Awaitable[ae_grpc.v1alpha.experiment_pb2.AlphaEvolveExperiment]]:
         """Adds, changes or removes labels of an experiment, and leaves its others as they are."""
+
+    @abc.abstractmethod
+    def RecordVerification(
+        self,
+        request: ae_grpc.v1alpha.proxy_service_pb2.RecordVerificationRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[ae_grpc.v1alpha.proxy_service_pb2.Verification, collections.abc.Awaitable[ae_grpc.v1alpha.proxy_service_pb2.Verification]]:
+        """Notes whether a run's gain is real, for everyone who reads its summary."""
 
     @abc.abstractmethod
     def ChooseOrigin(

@@ -86,6 +86,8 @@ def _describe(request: Message) -> tuple[str, str]:
             return f"tokens/{request.token.id}", _line(request)
         case pb.RotateTokenRequest() | pb.RevokeTokenRequest():
             return f"tokens/{request.id}", ""
+        case pb.RecordVerificationRequest():
+            return request.name, _line(request.verification)
         case pb.SetBudgetRequest():
             return request.name, _line(request.budget)
         case pb.SetLabelsRequest():

@@ -89,6 +89,7 @@ RULES = {
     "DeleteSession": Rule(_OPERATORS, Kind.CHANGE),
     "EndWaits": Rule(_OPERATORS, Kind.CHANGE, broad=True),
     "LaunchExperiment": Rule(_OPERATORS, Kind.CHANGE, broad=True),
+    "RecordVerification": Rule(_OPERATORS, Kind.CHANGE),
     "ResumeExperiment": Rule(_OPERATORS, Kind.CHANGE),
     "RetrySubmission": Rule(_OPERATORS, Kind.CHANGE),
     "SetBudget": Rule(_OPERATORS, Kind.CHANGE),

@@ -1,13 +1,15 @@
 """How far an experiment has come: its summary and best programs, and the events after that."""
 
+import math
 import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from ae_grpc import v1alpha as pb
-from ae_grpc.api.fields import ENDED
+from ae_grpc.api.fields import ENDED, timestamp
 from ae_grpc.api.scores import follow_results, main_metric, measurements_of, with_measurements
 from ae_grpc.errors import ApiError, InvalidArgumentError, OutOfRangeError
+from ae_grpc.names import ProgramName
 from ae_proxy.base.database import Connection, Database
 from ae_proxy.base.settings import Clock, Settings
 from ae_proxy.cache.experiments import ExperimentCache
@@ -47,10 +49,36 @@ class Progress:
                 task_version=experiment.task_version,
                 best=with_measurements(leaders[0], scoring) if leaders else None,
             )
+            if verification := experiment.verification:
+                verification.outdated = verification.best_then != summary.best.program.name
+                summary.verification.CopyFrom(verification)
             summary.MergeFrom(account_of(db, experiment, self._clock()))
             if seed := catalog.head_by_name(db, seed_name):
                 summary.seed.CopyFrom(with_measurements(seed, scoring))
         return summary
+
+    async def verify(self, name: str, verification: pb.Verification) -> pb.Verification:
+        """Stores a verification, with the best program that it knew of."""
+        summary = await self.summary(name, allow_stale=True)
+        experiment = await self._experiments.find(name)
+        verification.program = ProgramName.under(
+            experiment.name, ProgramName(verification.program).id
+        )
+        if not catalog.head_by_name(self._db.read, verification.program):
+            raise InvalidArgumentError("The verification's program is not of this experiment.")
+        numbers = (
+            verification.score,
+            verification.seed_score,
+            verification.gain,
+            verification.low,
+            verification.high,
+        )
+        if not all(map(math.isfinite, numbers)):
+            raise InvalidArgumentError("The verification's numbers must be finite.")
+        verification.best_then, verification.outdated = summary.best.program.name, False
+        verification.create_time.CopyFrom(timestamp(self._clock()))
+        await self._db.run(experiments.set_verification, experiment.id, verification)
+        return verification
 
     async def best(self, request: pb.ListBestProgramsRequest) -> pb.ListBestProgramsResponse:
         db, stale = self._db.read, request.allow_stale

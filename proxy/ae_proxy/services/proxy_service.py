@@ -155,6 +155,11 @@ class ProxyService(ProxyServiceServicer):
     ) -> pb.AlphaEvolveExperiment:
         return await self._proxy.ownership.set_labels(request)
 
+    async def RecordVerification(
+        self, request: pb.RecordVerificationRequest, context: Context
+    ) -> pb.Verification:
+        return await self._proxy.progress.verify(request.name, request.verification)
+
     async def ChooseOrigin(self, request: pb.ChooseOriginRequest, context: Context) -> pb.Origin:
         return await self._proxy.origins.choose(request.name, request.max_programs)
 

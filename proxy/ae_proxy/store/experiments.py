@@ -77,6 +77,11 @@ class Experiment:
         return pb.ExperimentSummary.Continuation.FromString(stored) if stored else None
 
     @property
+    def verification(self) -> pb.Verification | None:
+        stored = self._row["verification"]
+        return pb.Verification.FromString(stored) if stored else None
+
+    @property
     def given_programs(self) -> int:
         """The seed and what was inherited, which are no candidates."""
         return 1 + (self.continuation.inherited_count if self.continuation else 0)
@@ -242,6 +247,11 @@ def save_origin(
 def origin_of(db: Connection, experiment: int) -> pb.Origin | None:
     stored = db.value("SELECT origin FROM origins WHERE experiment = ?", experiment)
     return pb.Origin.FromString(stored) if stored else None
+
+
+def set_verification(tx: Transaction, experiment: int, verification: pb.Verification) -> None:
+    change = "UPDATE experiments SET verification = ? WHERE id = ?"
+    tx.run(change, verification.SerializeToString(), experiment)
 
 
 def set_budget(tx: Transaction, experiment: int, budget: pb.Budget) -> None:

@@ -55,3 +55,5 @@ END;
 
 -- The numbers between these two were skipped at a start. A cursor among them is of another history.
 CREATE TABLE cursor_gaps (last INTEGER NOT NULL, next INTEGER PRIMARY KEY);
+
+ALTER TABLE experiments ADD COLUMN verification BLOB;  -- A Verification.
