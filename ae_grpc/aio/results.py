@@ -17,7 +17,7 @@ from ae_grpc.errors import Error
 from ae_grpc.results import ranking
 from ae_grpc.results.export import export_programs
 from ae_grpc.results.lookup import find_experiment, find_program, find_summary
-from ae_grpc.results.plot import draw
+from ae_grpc.results.plot import MAX_DOTS, draw
 
 
 @dataclass(frozen=True)
@@ -99,11 +99,9 @@ async def pareto_front(
     allow_stale: bool = False,
 ) -> Listing:
     """Returns the programs that no other beats on every one of these metrics, or of all."""
-    whole = await history(client, experiment, allow_stale=allow_stale)
-    metrics = metrics or [each.name for each in whole.summary.scoring.metrics]
-    if not (front := ranking.pareto_front(whole.programs, metrics)):
-        ranking.require_metrics(whole.summary.scoring, metrics)
-    return Listing(whole.summary, front)
+    summary = await find_summary(client, experiment, allow_stale=allow_stale)
+    front = client.list_pareto_front(summary.experiment.name, metrics, allow_stale=allow_stale)
+    return Listing(summary, [each.program async for each in front])
 
 
 async def lineage(
@@ -157,9 +155,10 @@ async def plot_results(
     allow_stale: bool = False,
 ) -> None:
     """Draws the score over time, to an `.svg` or, with the extra `plot`, a `.png` or `.pdf`."""
-    whole = await history(client, experiment, allow_stale=allow_stale)
-    title = title or whole.summary.experiment.config.title
-    draw(whole.programs, whole.summary.scoring, title, Path(output))
+    summary = await find_summary(client, experiment, allow_stale=allow_stale)
+    name, title = summary.experiment.name, title or summary.experiment.config.title
+    progress = await client.get_progress(name, sample_size=MAX_DOTS, allow_stale=allow_stale)
+    draw(progress, summary.scoring, title, Path(output))
 
 
 async def write_report(

@@ -9,6 +9,7 @@ from ae_grpc.errors import ApiError
 from ae_grpc.v1alpha import (
     access_service_pb2,
     alpha_evolve_service_pb2,
+    analysis_service_pb2,
     engine_service_pb2,
     proxy_service_pb2,
     session_service_pb2,
@@ -19,6 +20,7 @@ SERVICES: list[ServiceDescriptor] = [
     for module in (
         access_service_pb2,
         alpha_evolve_service_pb2,
+        analysis_service_pb2,
         engine_service_pb2,
         operations_proto_pb2,
         proxy_service_pb2,

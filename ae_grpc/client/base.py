@@ -18,6 +18,7 @@ from ae_grpc.errors import ApiError, ClosedError, DeadlineExceededError
 from ae_grpc.v1alpha import (
     access_service_pb2_grpc,
     alpha_evolve_service_pb2_grpc,
+    analysis_service_pb2_grpc,
     engine_service_pb2_grpc,
     proxy_service_pb2_grpc,
     session_service_pb2_grpc,
@@ -39,6 +40,7 @@ class BaseClient:
     _STUBS: ClassVar[list[Callable[[Any], Any]]] = [
         access_service_pb2_grpc.AccessServiceStub,
         alpha_evolve_service_pb2_grpc.AlphaEvolveServiceStub,
+        analysis_service_pb2_grpc.AnalysisServiceStub,
         engine_service_pb2_grpc.EngineServiceStub,
         operations_pb2_grpc.OperationsStub,
         proxy_service_pb2_grpc.ProxyServiceStub,

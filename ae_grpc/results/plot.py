@@ -2,26 +2,28 @@
 
 import itertools
 import math
-from collections.abc import Sequence
 from html import escape
 from pathlib import Path
 
 from ae_grpc import v1alpha as pb
-from ae_grpc.api.scores import measured_scores
 from ae_grpc.api.text import printable
 from ae_grpc.errors import Error
 
+MAX_DOTS = 5000  # Besides the records. The picture has no room to tell more apart.
 _LEFT, _RIGHT, _TOP, _BOTTOM = 110, 870, 50, 440  # The axes' box, in a picture of 900 by 500.
 
 
-def draw(
-    programs: Sequence[pb.AlphaEvolveProgram], scoring: pb.Scoring, title: str, target: Path
-) -> None:
+def draw(progress: pb.Progress, scoring: pb.Scoring, title: str, target: Path) -> None:
     if (suffix := target.suffix.lower()) not in (".png", ".svg", ".pdf"):
         raise Error(f"{target} does not end in .png, .svg or .pdf.")
     metric = next(iter(scoring.metrics), pb.Scoring.Metric())
-    measured = (measured_scores(each, scoring).get(metric.name) for each in programs)
-    if not (points := {n: score for n, score in enumerate(measured) if score is not None}):
+    points = {
+        point.number: each.value
+        for point in sorted([*progress.sample, *progress.records], key=lambda e: e.number)
+        for each in point.measurements
+        if each.metric == metric.name
+    }
+    if not points:
         raise Error("There are no scores to plot.")
     svg = _draw(points, metric, title)
     target.write_bytes(svg.encode() if suffix == ".svg" else _convert(svg, suffix))

@@ -9,7 +9,6 @@ from ae_grpc import v1alpha as pb
 from ae_grpc.api.fields import ProgramState
 from ae_grpc.api.ordering import SortKey, require_known, spell_order, tie_break
 from ae_grpc.api.scores import (
-    covers,
     failure_of,
     main_metric,
     measured_scores,
@@ -167,28 +166,3 @@ def oldest_first(places: Sequence[Place]) -> list[int]:
         generations.update(zip(reversed(line), itertools.count(generations.get(name, -1) + 1)))
     keys = [(each.created, generations[each.name]) for each in places]
     return sorted(range(len(places) - 1, -1, -1), key=keys.__getitem__)
-
-
-def pareto_front(
-    programs: Sequence[pb.AlphaEvolveProgram], metrics: Sequence[str]
-) -> list[pb.AlphaEvolveProgram]:
-    """Returns those that no other beats on every metric, best on the first metric first.
-
-    Of programs with the same scores it keeps one, by `tie_break`.
-    """
-    wanted = set(metrics)
-    scored = [
-        ({metric: scores[metric] for metric in metrics}, each)
-        for each in programs
-        if wanted <= (scores := upstream_scores(each)).keys()
-    ]
-    seed = next((each.name for each in programs if not each.parent_programs), "")
-    scored.sort(key=lambda pair: tie_break(pair[1].name, seed))
-    # In this order, only an earlier one can beat a later one.
-    scored.sort(key=lambda pair: [*pair[0].values()], reverse=True)
-    front: list[tuple[dict[str, float], pb.AlphaEvolveProgram]] = []
-    for point, program in scored:
-        rivals = front[-1:] if len(metrics) <= 2 else reversed(front)
-        if not any(covers(rival, point) for rival, _ in rivals):
-            front.append((point, program))
-    return [program for _, program in front]

@@ -18,7 +18,7 @@ from ae_grpc.errors import ApiError, PermissionDeniedError
 from ae_grpc.evaluation.evaluator import DEFAULT_TIMEOUT, Evaluator, confirmed
 from ae_grpc.names import ProgramName
 from ae_grpc.results.lookup import nickname
-from ae_grpc.results.ranking import Standing, beats, every_program, get_standing, why_failed
+from ae_grpc.results.ranking import Standing, beats, get_standing
 from ae_grpc.worker.health import DEFAULT_OUTAGE_LIMIT
 from ae_grpc.worker.loop import Worker
 
@@ -72,14 +72,12 @@ class Tally:
         """Reads them anew if they are not that many, as when failures came before the cursor."""
         if self.causes.total() == failed:
             return
-        experiment = self.standing.summary.experiment
+        name = self.standing.summary.experiment.name
         with contextlib.suppress(PermissionDeniedError):  # A worker's token may not list.
-            failures = [
-                why_failed(each)
-                async for each in every_program(client, experiment.name, allow_stale=True)
-                if each.name != experiment.initial_alpha_evolve_program
-            ]
-            self.causes = Counter(map(_cause, filter(None, failures)))
+            found = await client.summarize_failures(name, allow_stale=True)
+            self.causes = +Counter(other=found.other_count)
+            for each in found.causes:
+                self.causes[_cause(each.example)] += each.count
 
     def add(self, program: pb.AlphaEvolveProgram) -> str:
         """Counts a completed program, and returns a notice if the scores look wrong."""

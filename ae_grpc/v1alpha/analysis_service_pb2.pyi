@@ -210,7 +210,7 @@ class SummarizeFailuresResponse(google.protobuf.message.Message):
 
     @typing.final
     class Cause(google.protobuf.message.Message):
-        """Failures whose reasons differ only in numbers and in quoted text."""
+        """Failures whose reasons differ only in numbers and in quoted text. Crashes go by their exception."""
 
         DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -310,7 +310,7 @@ class SearchProgramsResponse(google.protobuf.message.Message):
         PLACE_FIELD_NUMBER: builtins.int
         EXCERPT_FIELD_NUMBER: builtins.int
         place: builtins.str
-        """With `text`: the file's path, the insight's label, or `description`."""
+        """With `text`: the file's path, the insight's label, `failure` or `description`."""
         excerpt: builtins.str
         """With `text`: the first line that holds it, cut to 300 characters around it."""
         @property

@@ -1318,8 +1318,8 @@ class ExperimentSummary(google.protobuf.message.Message):
     task_version: builtins.str
     """What its launch gave as `task_version`."""
     worker_count: builtins.int
-    """The workers that hold a lease, wait for one, or have just called. Those that use Google's
-    AcquirePrograms count as one.
+    """The workers that hold a lease, wait for one, or have just called. Those that share a name, or
+    have none, count as one.
     """
     notice: builtins.str
     """For people, what is holding it up, if anything: upstream's error, a result that cannot be

@@ -5,29 +5,12 @@ import json
 from xml.etree import ElementTree
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from ae_grpc import Task, make_evaluation, make_failure
-from ae_grpc import v1alpha as pb
-from ae_grpc.results.ranking import pareto_front
+from ae_grpc import Task, make_failure
 from tests.support import faults
 from tests.support.samples import evaluate_all, launch, score
 
 HOSTILE = "=1+1 a[i] [/tmp/x] </script> \x1b[2J"
-
-
-@given(
-    st.integers(1, 3).flatmap(lambda n: st.lists(st.tuples(*[st.integers(0, 3)] * n), min_size=1))
-)
-def test_the_front_is_what_nothing_else_beats(points):
-    metrics = "abc"[: len(points[0])]
-    evaluations = [make_evaluation(dict(zip(metrics, each, strict=True))) for each in points]
-    front = pareto_front([pb.AlphaEvolveProgram(evaluation=e) for e in evaluations], metrics)
-    unbeaten = {p for p in points if not any(q != p and all(map(int.__ge__, q, p)) for q in points)}
-    assert [tuple(s.score for s in p.evaluation.scores.scores) for p in front] == sorted(
-        unbeaten, reverse=True
-    )
 
 
 @pytest.fixture

@@ -121,6 +121,7 @@ class Database:
                 ) from None
             on_failure.pop_all()
         self.read.execute("PRAGMA query_only = ON")
+        self._path = path
         self.signals = signals
         self.failing = False
         self._queue: list[_Write] = []
@@ -156,6 +157,15 @@ class Database:
                 return await self.write(change, sync=sync)
             except UnavailableError:
                 await self.signals.sleep(_SECONDS_BETWEEN_ATTEMPTS)
+
+    async def read_in_thread(self, read: Callable[[Connection], T]) -> T:
+        """For a long statement with few rows. With many, read in steps on the event loop."""
+
+        def run() -> T:
+            with contextlib.closing(_connect(self._path, Connection)) as connection:
+                return read(connection)
+
+        return await asyncio.to_thread(run)
 
     def empty_log(self) -> asyncio.Future[bool]:
         """Moves the write-ahead log into the file, and says whether readers have let it."""

@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import cachetools
+
 from ae_grpc import v1alpha as pb
 from ae_grpc.errors import ApiError, NotFoundError
 from ae_grpc.names import EngineName, ExperimentName, id_of
@@ -38,6 +40,8 @@ class ExperimentCache:
         self._changed_at: dict[str, float] = {}
         self._moved_at: dict[str, float] = {}  # When a read last showed something new.
         self._pace: dict[str, float] = {}
+        # What the latest read met, if it failed.
+        self.failures: cachetools.LRUCache[str, ApiError] = cachetools.LRUCache(1000)
         self._deleted: set[str] = set()  # So that a read in flight cannot bring one back.
         self.on_forgetting: list[Callable[[], None]] = []
 
@@ -177,6 +181,10 @@ class ExperimentCache:
             if (stored := self.stored(name)) and not stored.gone:
                 await self._db.run(experiments.mark_gone, stored.id)
             raise
+        except ApiError as error:
+            self.failures[name] = error
+            raise
+        self.failures.pop(name, None)
         resource.name = self._projects.canonical(name)
         if not (stored := self.stored(name)):
             await self.remember(resource)

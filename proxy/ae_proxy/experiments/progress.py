@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
 
 from ae_grpc import v1alpha as pb
@@ -80,11 +80,18 @@ class Progress:
         await self._db.run(experiments.set_verification, experiment.id, verification)
         return verification
 
+    async def current(
+        self, name: str, allow_stale: bool, metrics: Iterable[str] = ()
+    ) -> tuple[Experiment, pb.Scoring]:
+        """Returns an experiment whose programs are up to date, and which has these metrics."""
+        db = self._db.read
+        experiment = experiments.by_id(db, await self._refresh(name, allow_stale=allow_stale))
+        experiments.require_metrics(db, experiment, [*filter(None, metrics)])
+        return experiment, _scoring_of(db, experiment)
+
     async def best(self, request: pb.ListBestProgramsRequest) -> pb.ListBestProgramsResponse:
         db, stale = self._db.read, request.allow_stale
-        experiment = experiments.by_id(db, await self._refresh(request.parent, allow_stale=stale))
-        scoring = _scoring_of(db, experiment)
-        experiments.require_metrics(db, experiment, [request.metric] if request.metric else [])
+        experiment, scoring = await self.current(request.parent, stale, [request.metric])
         request.metric = request.metric or main_metric(scoring)
         programs, token = catalog.list_best(db, experiment.id, experiment.seed_name or "", request)
         if not request.omit_content:

@@ -15,6 +15,11 @@ def error_notice(error: ApiError) -> str:
     return f"Upstream is failing, and the proxy keeps trying: {error}"
 
 
+def outbox_notice(db: Connection, experiment: int) -> str:
+    error = submissions.oldest_error(db, experiment)
+    return f"Results wait in the outbox, and are kept: {error}" if error else ""
+
+
 def stall_notice(db: Connection, experiment: int) -> str:
     """Says what most likely keeps upstream from offering candidates."""
     if stuck := sum(submissions.count(db, state, experiment) for state in (PENDING, REJECTED)):

@@ -83,6 +83,10 @@ class Poller:
         return not self._polling and self._due_in(experiment) > 0
 
     @property
+    def is_wanted(self) -> bool:
+        return self._wanted > 0
+
+    @property
     def idle_time(self) -> float:
         """How long workers have waited while none had anything to evaluate."""
         return max(0, self.polled_at - self._starved_at) if self.polled_at > 0 else 0

@@ -86,6 +86,11 @@ class LeaseQueue:
         if experiment := experiments.by_name(self._db.read, name):
             self.poller_of(experiment).note_ready()
 
+    def notice_of(self, experiment: Experiment) -> str:
+        """Returns what waiting workers are told now."""
+        poller = self._pollers.get(experiment.id)
+        return poller.notice if poller and poller.is_wanted else ""
+
     def end_waits(self) -> None:
         for poller in self._pollers.values():
             poller.end_wait()

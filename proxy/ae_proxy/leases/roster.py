@@ -27,6 +27,9 @@ _log = logging.getLogger(__name__)
 
 _MAX_REMEMBERED = 20_000  # Workers, leases or candidates, far more than can be active at once.
 _LONGEST_ASIDE = 300.0  # Seconds, and so how long a repair may go unnoticed.
+# Seconds after its last call for which a worker counts as present. Callers of Google's API, who
+# have no address here, are advised to poll every 15.
+_PRESENT, _POLLING = 3.0, 30.0
 _LEAST_STREAK = 3  # Failures in a row before a worker that has succeeded is doubted.
 _CHANCE = 0.05  # They must also be less likely than this, at the rate at which the others fail.
 _LIKENESS = 0.8  # From which a metric's name is taken for a misspelling.
@@ -98,6 +101,18 @@ class Roster:
         finally:
             record.waiting -= 1
             record.seen_at = time.monotonic()
+
+    def present(self, experiment: int) -> set[str]:
+        """Returns the names of the workers that wait for work, or have just called."""
+        now = time.monotonic()
+        return {
+            caller.name
+            for caller, record in self._records.items()
+            if caller.experiment == experiment
+            and (
+                record.waiting or now - record.seen_at < (_PRESENT if caller.address else _POLLING)
+            )
+        }
 
     def note_lease(self, caller: Caller, token: str) -> None:
         _recall(self._leases, token, lambda: _Lease(caller))

@@ -19,6 +19,7 @@ from ae_grpc.api.state_folder import StateFolder, write_private
 from ae_grpc.errors import Error
 from ae_grpc.v1alpha.access_service_pb2_grpc import add_AccessServiceServicer_to_server
 from ae_grpc.v1alpha.alpha_evolve_service_pb2_grpc import add_AlphaEvolveServiceServicer_to_server
+from ae_grpc.v1alpha.analysis_service_pb2_grpc import add_AnalysisServiceServicer_to_server
 from ae_grpc.v1alpha.engine_service_pb2_grpc import add_EngineServiceServicer_to_server
 from ae_grpc.v1alpha.proxy_service_pb2_grpc import add_ProxyServiceServicer_to_server
 from ae_grpc.v1alpha.session_service_pb2_grpc import add_SessionServiceServicer_to_server
@@ -28,6 +29,7 @@ from ae_proxy.server.listening import Transport, bind, token_for
 from ae_proxy.server.reloading import Reloader
 from ae_proxy.services.access_service import AccessService
 from ae_proxy.services.alpha_evolve import AlphaEvolveService
+from ae_proxy.services.analysis_service import AnalysisService
 from ae_proxy.services.gate import Gate
 from ae_proxy.services.health import Health
 from ae_proxy.services.lifetime import Lifetime
@@ -202,6 +204,7 @@ def add_services(
 ) -> list[object]:
     servicers: dict[Callable[[Any, Any], None], object] = {
         add_AccessServiceServicer_to_server: AccessService(proxy),
+        add_AnalysisServiceServicer_to_server: AnalysisService(proxy),
         add_AlphaEvolveServiceServicer_to_server: AlphaEvolveService(proxy),
         add_SessionServiceServicer_to_server: SessionService(proxy),
         add_EngineServiceServicer_to_server: EngineService(proxy),

@@ -10,6 +10,7 @@ from ae_grpc.v1alpha.alpha_evolve_service_pb2_grpc import AlphaEvolveServiceServ
 from ae_proxy.access.callers import own_token
 from ae_proxy.base.settings import ACQUIRE_LEASE
 from ae_proxy.leases.ledger import Terms
+from ae_proxy.leases.roster import Caller
 from ae_proxy.services.proxy import Proxy
 from ae_proxy.services.requests import Context, RestContext, candidate_count, patience
 
@@ -94,7 +95,8 @@ class AlphaEvolveService(AlphaEvolveServiceServicer):
         self, request: pb.AcquireProgramsRequest, context: Context
     ) -> pb.AcquireProgramsResponse:
         terms = Terms(candidate_count(request.desired_programs_count), ACQUIRE_LEASE)
-        with self._proxy.waiting():
+        caller = Caller((await self._proxy.experiments.find(request.parent)).id, "", "")
+        with self._proxy.waiting(), self._proxy.roster.attending(caller):
             programs = await self._proxy.queue.acquire(request.parent, terms)
         return pb.AcquireProgramsResponse(programs=programs)
 

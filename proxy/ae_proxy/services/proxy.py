@@ -10,6 +10,7 @@ from pathlib import Path
 
 from google.protobuf.message import Message
 
+from ae_grpc import v1alpha as pb
 from ae_grpc.api.rpcs import resource_of
 from ae_grpc.api.tokens import ADMIN
 from ae_grpc.api.tracing import provider_from_environment
@@ -36,6 +37,7 @@ from ae_proxy.experiments.progress import Progress
 from ae_proxy.experiments.resources import Resources
 from ae_proxy.leases.admission import Admission
 from ae_proxy.leases.ledger import Ledger
+from ae_proxy.leases.notices import error_notice, outbox_notice
 from ae_proxy.leases.poller import Poller
 from ae_proxy.leases.pool import Pool
 from ae_proxy.leases.queue import LeaseQueue
@@ -66,7 +68,7 @@ class Proxy:
         self.path, self.upstream, self.settings = path, upstream, settings
         self._supervisor, self._clock = supervisor, clock
         self._waiters: Counter[str] = Counter()  # By token.
-        tasks = supervisor.tasks
+        self.tasks = tasks = supervisor.tasks
         self.db = db = Database(path, MIGRATIONS, supervisor.signals)
         self.metrics = metrics = Metrics(db.read, supervisor, clock)
         metrics.gauge("waiting_calls", "Leases, watches, submits and waits.", self._waiters.total)
@@ -178,6 +180,21 @@ class Proxy:
     async def row_of(self, experiment: str) -> int:
         """Returns the row ID that a list is confined to, or 0 if the caller named no experiment."""
         return (await self.experiments.find(experiment)).id if experiment else 0
+
+    async def summary(self, name: str, *, allow_stale: bool) -> pb.ExperimentSummary:
+        """Adds to what is stored who is at work, and what is in their way."""
+        summary = await self.progress.summary(name, allow_stale=allow_stale)
+        experiment, db = await self.experiments.find(name), self.db.read
+        summary.worker_count = len(
+            self.roster.present(experiment.id) | candidates.workers(db, experiment.id)
+        )
+        failure = self.experiments.failures.get(experiment.name)
+        summary.notice = (
+            self.queue.notice_of(experiment)
+            or (error_notice(failure) if failure else "")
+            or outbox_notice(db, experiment.id)
+        )
+        return summary
 
     def end_waits(self) -> None:
         """Ends every wait that upstream has asked for, or that its errors have caused."""

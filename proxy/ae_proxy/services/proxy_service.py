@@ -135,7 +135,7 @@ class ProxyService(ProxyServiceServicer):
     async def GetExperimentSummary(
         self, request: pb.GetExperimentSummaryRequest, context: Context
     ) -> pb.ExperimentSummary:
-        return await self._proxy.progress.summary(request.name, allow_stale=request.allow_stale)
+        return await self._proxy.summary(request.name, allow_stale=request.allow_stale)
 
     async def ListBestPrograms(
         self, request: pb.ListBestProgramsRequest, context: Context
@@ -178,7 +178,7 @@ class ProxyService(ProxyServiceServicer):
             raise InvalidArgumentError(f"Name 1 to {MAX_RUNS} experiments.")
         proxy, stale = self._proxy, request.allow_stale
         names = [proxy.scope.admit(ExperimentName(each)) for each in request.names]
-        return compare([await proxy.progress.summary(each, allow_stale=stale) for each in names])
+        return compare([await proxy.summary(each, allow_stale=stale) for each in names])
 
     async def ListAttempts(
         self, request: pb.ListAttemptsRequest, context: Context

@@ -82,6 +82,12 @@ def tokens(db: Connection, experiment: int) -> list[str]:
     return [token for (token,) in db.rows(query, experiment)]
 
 
+def workers(db: Connection, experiment: int) -> set[str]:
+    """Returns the names of those that hold a lease."""
+    query = "SELECT worker FROM candidates WHERE experiment = ? AND lease IS NOT NULL"
+    return {worker for (worker,) in db.rows(query, experiment)}
+
+
 def ever_leased(db: Connection, name: str, token: str) -> int | None:
     """Returns the program's row ID, if any lease on it has had this token."""
     query = "SELECT id FROM programs JOIN lease_tokens ON program = id WHERE name = ? AND token = ?"

@@ -83,6 +83,11 @@ def head_of(db: Connection, program: int) -> pb.AlphaEvolveProgram:
     )
 
 
+def row_id_of(db: Connection, name: str) -> int | None:
+    row_id: int | None = db.value("SELECT id FROM programs WHERE name = ?", name)
+    return row_id
+
+
 def name_of(db: Connection, program: int) -> str:
     return str(db.value("SELECT name FROM programs WHERE id = ?", program))
 

@@ -1,6 +1,7 @@
 """What the proxy knows of upstream: its name, projects, experiments and their events."""
 
 import json
+import math
 import sqlite3
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from functools import cached_property
 from typing import Literal
 
 from ae_grpc import v1alpha as pb
+from ae_grpc.api.budget import tokens_of
 from ae_grpc.api.fields import ENDED, ExperimentState, ProgramState
 from ae_grpc.api.ordering import require_known
 from ae_grpc.errors import NotFoundError
@@ -181,6 +183,10 @@ def update(tx: Transaction, stored: Experiment, resource: pb.AlphaEvolveExperime
         gone = FALSE WHERE id = ?"""
     stop = resource.stop.SerializeToString() or None
     tx.run(change, resource.state, resource.SerializeToString(), stop, stored.id)
+    if tokens := tokens_of(resource):
+        programs = max(1, resource.stats.candidates_count)
+        mark = stored.id, int(math.log(programs, 1.01)), programs, tokens
+        tx.run("REPLACE INTO token_marks VALUES (?, ?, ?, ?)", *mark)
     if stored.state != resource.state:
         tx.announce(stored.id, submissions.OUTBOX)
 

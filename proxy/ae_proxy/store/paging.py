@@ -9,6 +9,7 @@ from typing import Protocol
 
 from ae_grpc.errors import InvalidArgumentError
 from ae_proxy.base.database import Connection
+from ae_proxy.base.settings import MAX_RESULT_BYTES
 
 _DEFAULT_SIZE = 100
 _MAX_SIZE = 1000
@@ -47,10 +48,16 @@ class Pager:
         for row, size in zip(rows, sizes, strict=True):
             total += size
             if page and (len(page) == self._size or total > _MAX_BYTES):
-                key = json.dumps([self._query, *page[-1][: self._key_length]])
-                return page, base64.urlsafe_b64encode(key.encode()).decode()
+                return page, self.token_after(page[-1][: self._key_length])
             page.append(row)
         return page, ""
+
+    def is_full(self, count: int, size: int) -> bool:
+        """For a page that is put together one entry at a time. `size` is in bytes."""
+        return count >= self._size or size > _MAX_BYTES - MAX_RESULT_BYTES
+
+    def token_after(self, key: Iterable[float]) -> str:
+        return base64.urlsafe_b64encode(json.dumps([self._query, *key]).encode()).decode()
 
     def _decode(self, token: str) -> list[float]:
         try:

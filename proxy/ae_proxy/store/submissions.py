@@ -85,6 +85,14 @@ def count(db: Connection, state: int, experiment: int | None = None) -> int:
     )
 
 
+def oldest_error(db: Connection, experiment: int) -> ApiError | None:
+    """Returns what holds up the oldest pending result that has met an error."""
+    query = f"""SELECT error FROM submissions WHERE state = {PENDING} AND experiment = ?
+        AND error IS NOT NULL LIMIT 1"""
+    error = db.value(query, experiment)
+    return ApiError.from_bytes(error) if error else None
+
+
 def schedule(db: Connection) -> list[tuple[int, int, float]]:
     """Returns each pending submission with its experiment and when it is due, soonest first."""
     query = f"SELECT id, experiment, due FROM submissions WHERE state = {PENDING} ORDER BY due, id"

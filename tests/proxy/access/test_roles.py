@@ -24,7 +24,7 @@ WORK = {"AcquirePrograms", "SubmitProgramsEvaluations", "RecordEvaluations"}
 WORK |= {"LeasePrograms", "RenewLease", "ReleaseLease"}
 FOR_EVALUATING = {"GetOwnToken", "GetProxyStatus", "GetExperimentSummary", "WatchExperiment"}
 FOR_EVALUATING |= {"GetAlphaEvolveExperiment", "GetAlphaEvolveProgram"}
-READING = ("Get", "List", "Find", "Watch", "Wait", "Choose", "Compare", "Summarize")
+READING = ("Get", "List", "Find", "Watch", "Wait", "Choose", "Compare", "Summarize", "Search")
 ALLOWED = {
     "viewer": {each for each in NAMES if each.startswith(READING)} - ADMIN_ONLY,
     "worker": WORK | FOR_EVALUATING,

@@ -57,3 +57,12 @@ END;
 CREATE TABLE cursor_gaps (last INTEGER NOT NULL, next INTEGER PRIMARY KEY);
 
 ALTER TABLE experiments ADD COLUMN verification BLOB;  -- A Verification.
+
+-- How many tokens an experiment had used when it had this many programs.
+CREATE TABLE token_marks (
+  experiment INTEGER NOT NULL REFERENCES experiments ON DELETE CASCADE,
+  step INTEGER NOT NULL,  -- It grows by one for each percent more programs, so there are few rows.
+  programs INTEGER NOT NULL,
+  tokens INTEGER NOT NULL,
+  PRIMARY KEY (experiment, step)
+) WITHOUT ROWID;

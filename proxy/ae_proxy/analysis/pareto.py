@@ -1,0 +1,93 @@
+"""The programs that no other beats on every one of some metrics."""
+
+import asyncio
+import math
+import operator
+from collections.abc import Iterable, Sequence
+
+import cachetools
+
+from ae_grpc import v1alpha as pb
+from ae_grpc.api.ordering import tie_break
+from ae_proxy.base.database import Connection
+from ae_proxy.store import catalog, experiments, results
+from ae_proxy.store.experiments import Experiment
+from ae_proxy.store.paging import Pager, PageRequest
+
+Point = tuple[float, ...]  # Scores on which higher is better.
+
+_STEP = 2000  # Programs, or comparisons, in about a millisecond.
+
+
+class Fronts:
+    """The latest few are kept, since a page or a dashboard asks for the same again."""
+
+    def __init__(self, db: Connection) -> None:
+        self._db = db
+        self._kept: cachetools.LRUCache[object, list[tuple[Point, int]]] = cachetools.LRUCache(4)
+
+    async def page(
+        self, experiment: Experiment, metrics: tuple[str, ...], request: PageRequest
+    ) -> tuple[list[pb.AlphaEvolveProgram], str]:
+        """Returns programs without their source, and the next page's token."""
+        pager = Pager(request, (experiment.id, metrics), len(metrics))
+        if (front := self._kept.get(key := (experiment.id, metrics, experiment.completed))) is None:
+            front = await _front_of(self._db, experiment.id, experiment.seed_name or "", metrics)
+            self._kept[key] = front
+        experiments.by_id(self._db, experiment.id)  # It raises if that was deleted meanwhile.
+        after = tuple(pager.after or [math.inf])
+        rest = [each for each in front if each[0] < after]
+        programs, size = [], 0
+        for count, (point, row_id) in enumerate(rest, 1):
+            programs.append(catalog.head_of(self._db, row_id))
+            size += programs[-1].ByteSize()
+            if count < len(rest) and pager.is_full(count, size):
+                return programs, pager.token_after(point)
+        return programs, ""
+
+
+async def _front_of(
+    db: Connection, experiment: int, seed: str, metrics: Sequence[str]
+) -> list[tuple[Point, int]]:
+    """Returns each point with its program's row ID, best on the first metric first."""
+    columns = [await results.scores_on(db, experiment, each) for each in metrics]
+    holders: dict[Point, list[int]] = {}
+    for count, program in enumerate(columns[0] if columns else ()):
+        point = tuple([column.get(program) for column in columns])
+        if None not in point:
+            holders.setdefault(point, []).append(program)  # type: ignore[arg-type]
+        if count % _STEP == 0:
+            await asyncio.sleep(0)
+    return [(each, await _first(db, holders[each], seed)) for each in await unbeaten(holders)]
+
+
+async def unbeaten(points: Iterable[Point]) -> list[Point]:
+    """Takes points that all differ. In falling order, only an earlier one can beat a later one."""
+    front: list[Point] = []
+    stronger: Point | None = None  # The last to have beaten one, which mostly beats the next too.
+    work = 0
+    for point in sorted(points, reverse=True):
+        if (work := work + 1) > _STEP:
+            work = 0
+            await asyncio.sleep(0)
+        if stronger and all(map(operator.ge, stronger, point)):
+            continue
+        # On two metrics, the front's last point is its highest on the second.
+        for rival in front[-1:] if len(point) <= 2 else reversed(front):
+            work += 1
+            if all(map(operator.ge, rival, point)):
+                stronger = rival
+                break
+        else:
+            front.append(point)
+    return front
+
+
+async def _first(db: Connection, equals: list[int], seed: str) -> int:
+    if len(equals) == 1:
+        return equals[0]
+    names: dict[str, int] = {}
+    for start in range(0, len(equals), _STEP):
+        names |= results.names_of(db, equals[start : start + _STEP])
+        await asyncio.sleep(0)
+    return names[min(names, key=lambda name: tie_break(name, seed))] if names else equals[0]

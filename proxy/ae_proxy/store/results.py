@@ -1,0 +1,72 @@
+"""Reading all of an experiment's results, a step at a time, so that other calls go on."""
+
+import asyncio
+import math
+import sqlite3
+from collections.abc import AsyncIterator, Sequence
+
+from ae_proxy.base.database import Connection
+
+_STEP = 500  # Rows, which take about a millisecond.
+_ARRIVED = """FROM events e CROSS JOIN programs p ON p.id = e.subject {join}
+    WHERE e.experiment = ?1 AND e.id > ?2 AND e.kind = 'completed' ORDER BY e.id LIMIT ?3"""
+
+
+def scored_since(
+    db: Connection, experiment: int, cursor: int, metric: str
+) -> AsyncIterator[list[sqlite3.Row]]:
+    """Yields rows of a cursor, a creation time, a row ID, and the score or NULL."""
+    join = "LEFT JOIN scores s ON s.program = p.id AND s.metric = ?4"
+    query = f"SELECT e.id, p.created, p.id, s.score {_ARRIVED.format(join=join)}"
+    return _in_steps(db, query, experiment, cursor, metric)
+
+
+def failed_since(db: Connection, experiment: int, cursor: int) -> AsyncIterator[list[sqlite3.Row]]:
+    """Likewise, with the program's head if it has failed."""
+    query = f"SELECT e.id, p.created, p.id, iif(p.failed, p.head, NULL) {_ARRIVED.format(join='')}"
+    return _in_steps(db, query, experiment, cursor)
+
+
+async def scores_on(db: Connection, experiment: int, metric: str) -> dict[int, float]:
+    """Returns them by row ID, highest first."""
+    query = """SELECT program, score FROM scores WHERE experiment = ?1 AND metric = ?2
+        AND {} ORDER BY score DESC, program DESC LIMIT ?5"""
+    # SQLite would not enter the index by both columns of `(score, program) < (?, ?)`.
+    equal, lower = query.format("score = ?3 AND program < ?4"), query.format("score < ?3")
+    found: dict[int, float] = {}
+    program, score = 0, math.inf
+    while True:
+        place = experiment, metric, score, program, 4 * _STEP
+        if not (rows := db.rows(equal, *place) or db.rows(lower, *place)):
+            return found
+        found.update(rows)  # type: ignore[arg-type]
+        program, score = rows[-1]
+        await asyncio.sleep(0)
+
+
+def names_of(db: Connection, programs: Sequence[int]) -> dict[str, int]:
+    query = f"SELECT name, id FROM programs WHERE id IN ({', '.join(map(str, programs))})"
+    return {row["name"]: row["id"] for row in db.rows(query)}
+
+
+def stored_form(db: Connection, program: int) -> tuple[bytes, bytes | None]:
+    """Returns a program's head and its source, or nothing of one that has been deleted."""
+    row = db.row(
+        "SELECT head, content FROM programs LEFT JOIN sources ON program = id WHERE id = ?", program
+    )
+    return (row[0], row[1]) if row else (b"", None)
+
+
+def token_marks(db: Connection, experiment: int) -> list[tuple[int, int]]:
+    """Returns pairs of a number of programs and the tokens used by then, in order."""
+    query = "SELECT programs, tokens FROM token_marks WHERE experiment = ? ORDER BY step"
+    return [(row["programs"], row["tokens"]) for row in db.rows(query, experiment)]
+
+
+async def _in_steps(
+    db: Connection, query: str, experiment: int, cursor: int, *more: object
+) -> AsyncIterator[list[sqlite3.Row]]:
+    while rows := db.rows(query, experiment, cursor, _STEP, *more):
+        yield rows
+        cursor = rows[-1][0]
+        await asyncio.sleep(0)
