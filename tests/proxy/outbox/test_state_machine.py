@@ -11,6 +11,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from ae_grpc import errors, scores_of
 from ae_grpc import v1alpha as pb
 from ae_grpc.api.generation import Generation
+from ae_proxy.access.callers import Identity, identity
 from ae_proxy.base.tasks import Supervisor
 from ae_proxy.engine.local import LocalEngine
 from ae_proxy.leases.ledger import Terms
@@ -73,10 +74,12 @@ class LeasesAndOutbox(RuleBasedStateMachine):
             seed=samples.SEED,
             seed_evaluation=samples.score(0),
         )
-        self.experiment = self.proxy.experiments.stored(
-            loop.run(self.proxy.launches.launch(request)).experiment
-        )
+        self.experiment = self.proxy.experiments.stored(loop.run(self.launch(request)).experiment)
         self.acquire()
+
+    async def launch(self, request):
+        identity.set(Identity(self.proxy.tokens.admin))
+        return await self.proxy.launches.launch(request)
 
     def open(self):
         self.proxy = Proxy(
