@@ -2565,7 +2565,15 @@ type ExperimentSummary struct {
 	// Unset unless it was launched with an origin.
 	Continuation *ExperimentSummary_Continuation `protobuf:"bytes,13,opt,name=continuation,proto3" json:"continuation,omitempty"`
 	// What its launch gave as `task_version`.
-	TaskVersion   string `protobuf:"bytes,14,opt,name=task_version,json=taskVersion,proto3" json:"task_version,omitempty"`
+	TaskVersion string `protobuf:"bytes,14,opt,name=task_version,json=taskVersion,proto3" json:"task_version,omitempty"`
+	// What measuring its leaders again has shown. Unset if nobody has.
+	Verification *Verification `protobuf:"bytes,15,opt,name=verification,proto3" json:"verification,omitempty"`
+	// The workers that hold a lease, wait for one, or have just called. Those that share a name, or
+	// have none, count as one.
+	WorkerCount int32 `protobuf:"varint,16,opt,name=worker_count,json=workerCount,proto3" json:"worker_count,omitempty"`
+	// For people, what is holding it up, if anything: upstream's error, a result that cannot be
+	// delivered, or a stall.
+	Notice        string `protobuf:"bytes,17,opt,name=notice,proto3" json:"notice,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2698,6 +2706,218 @@ func (x *ExperimentSummary) GetTaskVersion() string {
 	return ""
 }
 
+func (x *ExperimentSummary) GetVerification() *Verification {
+	if x != nil {
+		return x.Verification
+	}
+	return nil
+}
+
+func (x *ExperimentSummary) GetWorkerCount() int32 {
+	if x != nil {
+		return x.WorkerCount
+	}
+	return 0
+}
+
+func (x *ExperimentSummary) GetNotice() string {
+	if x != nil {
+		return x.Notice
+	}
+	return ""
+}
+
+// The outcome of setting a run's finalist against its seed in fresh measurements.
+type Verification struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The finalist. It need not be the program that the search ranked first.
+	Program string `protobuf:"bytes,1,opt,name=program,proto3" json:"program,omitempty"`
+	// Whether its gain is real, so that it is the winner.
+	Confirmed bool `protobuf:"varint,2,opt,name=confirmed,proto3" json:"confirmed,omitempty"`
+	// Its mean score on the main metric, as measured.
+	Score float64 `protobuf:"fixed64,3,opt,name=score,proto3" json:"score,omitempty"`
+	// The seed's, in the same rounds.
+	SeedScore float64 `protobuf:"fixed64,4,opt,name=seed_score,json=seedScore,proto3" json:"seed_score,omitempty"`
+	// By how much it is better, so positive on a minimised metric too.
+	Gain float64 `protobuf:"fixed64,5,opt,name=gain,proto3" json:"gain,omitempty"`
+	// The lower end of the gain's 95% interval.
+	Low float64 `protobuf:"fixed64,6,opt,name=low,proto3" json:"low,omitempty"`
+	// The upper end.
+	High float64 `protobuf:"fixed64,7,opt,name=high,proto3" json:"high,omitempty"`
+	// The runs of each of the two. With 0, the scores proved steady.
+	Runs int32 `protobuf:"varint,8,opt,name=runs,proto3" json:"runs,omitempty"`
+	// When it was recorded.
+	CreateTime *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
+	// The search's best program at that time.
+	BestThen string `protobuf:"bytes,10,opt,name=best_then,json=bestThen,proto3" json:"best_then,omitempty"`
+	// The search has found a better program since, which this says nothing about.
+	Outdated      bool `protobuf:"varint,11,opt,name=outdated,proto3" json:"outdated,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Verification) Reset() {
+	*x = Verification{}
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Verification) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Verification) ProtoMessage() {}
+
+func (x *Verification) ProtoReflect() protoreflect.Message {
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Verification.ProtoReflect.Descriptor instead.
+func (*Verification) Descriptor() ([]byte, []int) {
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *Verification) GetProgram() string {
+	if x != nil {
+		return x.Program
+	}
+	return ""
+}
+
+func (x *Verification) GetConfirmed() bool {
+	if x != nil {
+		return x.Confirmed
+	}
+	return false
+}
+
+func (x *Verification) GetScore() float64 {
+	if x != nil {
+		return x.Score
+	}
+	return 0
+}
+
+func (x *Verification) GetSeedScore() float64 {
+	if x != nil {
+		return x.SeedScore
+	}
+	return 0
+}
+
+func (x *Verification) GetGain() float64 {
+	if x != nil {
+		return x.Gain
+	}
+	return 0
+}
+
+func (x *Verification) GetLow() float64 {
+	if x != nil {
+		return x.Low
+	}
+	return 0
+}
+
+func (x *Verification) GetHigh() float64 {
+	if x != nil {
+		return x.High
+	}
+	return 0
+}
+
+func (x *Verification) GetRuns() int32 {
+	if x != nil {
+		return x.Runs
+	}
+	return 0
+}
+
+func (x *Verification) GetCreateTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.CreateTime
+	}
+	return nil
+}
+
+func (x *Verification) GetBestThen() string {
+	if x != nil {
+		return x.BestThen
+	}
+	return ""
+}
+
+func (x *Verification) GetOutdated() bool {
+	if x != nil {
+		return x.Outdated
+	}
+	return false
+}
+
+// The request of RecordVerification.
+type RecordVerificationRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The experiment.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// It replaces any earlier one.
+	Verification  *Verification `protobuf:"bytes,2,opt,name=verification,proto3" json:"verification,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RecordVerificationRequest) Reset() {
+	*x = RecordVerificationRequest{}
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RecordVerificationRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RecordVerificationRequest) ProtoMessage() {}
+
+func (x *RecordVerificationRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RecordVerificationRequest.ProtoReflect.Descriptor instead.
+func (*RecordVerificationRequest) Descriptor() ([]byte, []int) {
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{34}
+}
+
+func (x *RecordVerificationRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *RecordVerificationRequest) GetVerification() *Verification {
+	if x != nil {
+		return x.Verification
+	}
+	return nil
+}
+
 // The request of ListBestPrograms.
 type ListBestProgramsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2719,7 +2939,7 @@ type ListBestProgramsRequest struct {
 
 func (x *ListBestProgramsRequest) Reset() {
 	*x = ListBestProgramsRequest{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[33]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2731,7 +2951,7 @@ func (x *ListBestProgramsRequest) String() string {
 func (*ListBestProgramsRequest) ProtoMessage() {}
 
 func (x *ListBestProgramsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[33]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2744,7 +2964,7 @@ func (x *ListBestProgramsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBestProgramsRequest.ProtoReflect.Descriptor instead.
 func (*ListBestProgramsRequest) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{33}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ListBestProgramsRequest) GetParent() string {
@@ -2802,7 +3022,7 @@ type ListBestProgramsResponse struct {
 
 func (x *ListBestProgramsResponse) Reset() {
 	*x = ListBestProgramsResponse{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[34]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2814,7 +3034,7 @@ func (x *ListBestProgramsResponse) String() string {
 func (*ListBestProgramsResponse) ProtoMessage() {}
 
 func (x *ListBestProgramsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[34]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2827,7 +3047,7 @@ func (x *ListBestProgramsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBestProgramsResponse.ProtoReflect.Descriptor instead.
 func (*ListBestProgramsResponse) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{34}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ListBestProgramsResponse) GetPrograms() []*MeasuredProgram {
@@ -2855,7 +3075,7 @@ type StopExperimentRequest struct {
 
 func (x *StopExperimentRequest) Reset() {
 	*x = StopExperimentRequest{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[35]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2867,7 +3087,7 @@ func (x *StopExperimentRequest) String() string {
 func (*StopExperimentRequest) ProtoMessage() {}
 
 func (x *StopExperimentRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[35]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2880,7 +3100,7 @@ func (x *StopExperimentRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopExperimentRequest.ProtoReflect.Descriptor instead.
 func (*StopExperimentRequest) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{35}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *StopExperimentRequest) GetName() string {
@@ -2903,7 +3123,7 @@ type SetBudgetRequest struct {
 
 func (x *SetBudgetRequest) Reset() {
 	*x = SetBudgetRequest{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[36]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2915,7 +3135,7 @@ func (x *SetBudgetRequest) String() string {
 func (*SetBudgetRequest) ProtoMessage() {}
 
 func (x *SetBudgetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[36]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2928,7 +3148,7 @@ func (x *SetBudgetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetBudgetRequest.ProtoReflect.Descriptor instead.
 func (*SetBudgetRequest) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{36}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *SetBudgetRequest) GetName() string {
@@ -2961,7 +3181,7 @@ type SetLabelsRequest struct {
 
 func (x *SetLabelsRequest) Reset() {
 	*x = SetLabelsRequest{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[37]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2973,7 +3193,7 @@ func (x *SetLabelsRequest) String() string {
 func (*SetLabelsRequest) ProtoMessage() {}
 
 func (x *SetLabelsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[37]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2986,7 +3206,7 @@ func (x *SetLabelsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetLabelsRequest.ProtoReflect.Descriptor instead.
 func (*SetLabelsRequest) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{37}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *SetLabelsRequest) GetName() string {
@@ -3023,7 +3243,7 @@ type ChooseOriginRequest struct {
 
 func (x *ChooseOriginRequest) Reset() {
 	*x = ChooseOriginRequest{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[38]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3035,7 +3255,7 @@ func (x *ChooseOriginRequest) String() string {
 func (*ChooseOriginRequest) ProtoMessage() {}
 
 func (x *ChooseOriginRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[38]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3048,7 +3268,7 @@ func (x *ChooseOriginRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChooseOriginRequest.ProtoReflect.Descriptor instead.
 func (*ChooseOriginRequest) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{38}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ChooseOriginRequest) GetName() string {
@@ -3076,7 +3296,7 @@ type GetOriginRequest struct {
 
 func (x *GetOriginRequest) Reset() {
 	*x = GetOriginRequest{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[39]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3088,7 +3308,7 @@ func (x *GetOriginRequest) String() string {
 func (*GetOriginRequest) ProtoMessage() {}
 
 func (x *GetOriginRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[39]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3101,7 +3321,7 @@ func (x *GetOriginRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetOriginRequest.ProtoReflect.Descriptor instead.
 func (*GetOriginRequest) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{39}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *GetOriginRequest) GetName() string {
@@ -3128,7 +3348,7 @@ type ListAncestorsRequest struct {
 
 func (x *ListAncestorsRequest) Reset() {
 	*x = ListAncestorsRequest{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[40]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3140,7 +3360,7 @@ func (x *ListAncestorsRequest) String() string {
 func (*ListAncestorsRequest) ProtoMessage() {}
 
 func (x *ListAncestorsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[40]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3153,7 +3373,7 @@ func (x *ListAncestorsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAncestorsRequest.ProtoReflect.Descriptor instead.
 func (*ListAncestorsRequest) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{40}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ListAncestorsRequest) GetName() string {
@@ -3197,7 +3417,7 @@ type ListAncestorsResponse struct {
 
 func (x *ListAncestorsResponse) Reset() {
 	*x = ListAncestorsResponse{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[41]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3209,7 +3429,7 @@ func (x *ListAncestorsResponse) String() string {
 func (*ListAncestorsResponse) ProtoMessage() {}
 
 func (x *ListAncestorsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[41]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3222,7 +3442,7 @@ func (x *ListAncestorsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAncestorsResponse.ProtoReflect.Descriptor instead.
 func (*ListAncestorsResponse) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{41}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ListAncestorsResponse) GetPrograms() []*MeasuredProgram {
@@ -3252,7 +3472,7 @@ type CompareExperimentsRequest struct {
 
 func (x *CompareExperimentsRequest) Reset() {
 	*x = CompareExperimentsRequest{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[42]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3264,7 +3484,7 @@ func (x *CompareExperimentsRequest) String() string {
 func (*CompareExperimentsRequest) ProtoMessage() {}
 
 func (x *CompareExperimentsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[42]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3277,7 +3497,7 @@ func (x *CompareExperimentsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompareExperimentsRequest.ProtoReflect.Descriptor instead.
 func (*CompareExperimentsRequest) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{42}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *CompareExperimentsRequest) GetNames() []string {
@@ -3307,7 +3527,7 @@ type CompareExperimentsResponse struct {
 
 func (x *CompareExperimentsResponse) Reset() {
 	*x = CompareExperimentsResponse{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[43]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3319,7 +3539,7 @@ func (x *CompareExperimentsResponse) String() string {
 func (*CompareExperimentsResponse) ProtoMessage() {}
 
 func (x *CompareExperimentsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[43]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3332,7 +3552,7 @@ func (x *CompareExperimentsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompareExperimentsResponse.ProtoReflect.Descriptor instead.
 func (*CompareExperimentsResponse) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{43}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *CompareExperimentsResponse) GetRuns() []*CompareExperimentsResponse_Run {
@@ -3368,7 +3588,7 @@ type ListAttemptsRequest struct {
 
 func (x *ListAttemptsRequest) Reset() {
 	*x = ListAttemptsRequest{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[44]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3380,7 +3600,7 @@ func (x *ListAttemptsRequest) String() string {
 func (*ListAttemptsRequest) ProtoMessage() {}
 
 func (x *ListAttemptsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[44]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3393,7 +3613,7 @@ func (x *ListAttemptsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAttemptsRequest.ProtoReflect.Descriptor instead.
 func (*ListAttemptsRequest) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{44}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *ListAttemptsRequest) GetParent() string {
@@ -3444,7 +3664,7 @@ type ListAttemptsResponse struct {
 
 func (x *ListAttemptsResponse) Reset() {
 	*x = ListAttemptsResponse{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[45]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3456,7 +3676,7 @@ func (x *ListAttemptsResponse) String() string {
 func (*ListAttemptsResponse) ProtoMessage() {}
 
 func (x *ListAttemptsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[45]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3469,7 +3689,7 @@ func (x *ListAttemptsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAttemptsResponse.ProtoReflect.Descriptor instead.
 func (*ListAttemptsResponse) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{45}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *ListAttemptsResponse) GetAttempts() []*Attempt {
@@ -3497,7 +3717,7 @@ type SummarizeAttemptsRequest struct {
 
 func (x *SummarizeAttemptsRequest) Reset() {
 	*x = SummarizeAttemptsRequest{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[46]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3509,7 +3729,7 @@ func (x *SummarizeAttemptsRequest) String() string {
 func (*SummarizeAttemptsRequest) ProtoMessage() {}
 
 func (x *SummarizeAttemptsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[46]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3522,7 +3742,7 @@ func (x *SummarizeAttemptsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SummarizeAttemptsRequest.ProtoReflect.Descriptor instead.
 func (*SummarizeAttemptsRequest) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{46}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *SummarizeAttemptsRequest) GetName() string {
@@ -3543,7 +3763,7 @@ type SummarizeAttemptsResponse struct {
 
 func (x *SummarizeAttemptsResponse) Reset() {
 	*x = SummarizeAttemptsResponse{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[47]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3555,7 +3775,7 @@ func (x *SummarizeAttemptsResponse) String() string {
 func (*SummarizeAttemptsResponse) ProtoMessage() {}
 
 func (x *SummarizeAttemptsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[47]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3568,7 +3788,7 @@ func (x *SummarizeAttemptsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SummarizeAttemptsResponse.ProtoReflect.Descriptor instead.
 func (*SummarizeAttemptsResponse) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{47}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *SummarizeAttemptsResponse) GetGenerators() []*GeneratorRecord {
@@ -3597,7 +3817,7 @@ type ListKnownExperimentsRequest struct {
 
 func (x *ListKnownExperimentsRequest) Reset() {
 	*x = ListKnownExperimentsRequest{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[48]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3609,7 +3829,7 @@ func (x *ListKnownExperimentsRequest) String() string {
 func (*ListKnownExperimentsRequest) ProtoMessage() {}
 
 func (x *ListKnownExperimentsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[48]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3622,7 +3842,7 @@ func (x *ListKnownExperimentsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListKnownExperimentsRequest.ProtoReflect.Descriptor instead.
 func (*ListKnownExperimentsRequest) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{48}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *ListKnownExperimentsRequest) GetPageSize() int32 {
@@ -3673,7 +3893,7 @@ type ListKnownExperimentsResponse struct {
 
 func (x *ListKnownExperimentsResponse) Reset() {
 	*x = ListKnownExperimentsResponse{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[49]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3685,7 +3905,7 @@ func (x *ListKnownExperimentsResponse) String() string {
 func (*ListKnownExperimentsResponse) ProtoMessage() {}
 
 func (x *ListKnownExperimentsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[49]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3698,7 +3918,7 @@ func (x *ListKnownExperimentsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListKnownExperimentsResponse.ProtoReflect.Descriptor instead.
 func (*ListKnownExperimentsResponse) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{49}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *ListKnownExperimentsResponse) GetAlphaEvolveExperiments() []*AlphaEvolveExperiment {
@@ -3724,7 +3944,7 @@ type GetProxyStatusRequest struct {
 
 func (x *GetProxyStatusRequest) Reset() {
 	*x = GetProxyStatusRequest{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[50]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3736,7 +3956,7 @@ func (x *GetProxyStatusRequest) String() string {
 func (*GetProxyStatusRequest) ProtoMessage() {}
 
 func (x *GetProxyStatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[50]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3749,7 +3969,7 @@ func (x *GetProxyStatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetProxyStatusRequest.ProtoReflect.Descriptor instead.
 func (*GetProxyStatusRequest) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{50}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{52}
 }
 
 // A running proxy.
@@ -3776,7 +3996,7 @@ type ProxyStatus struct {
 
 func (x *ProxyStatus) Reset() {
 	*x = ProxyStatus{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[51]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3788,7 +4008,7 @@ func (x *ProxyStatus) String() string {
 func (*ProxyStatus) ProtoMessage() {}
 
 func (x *ProxyStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[51]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3801,7 +4021,7 @@ func (x *ProxyStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProxyStatus.ProtoReflect.Descriptor instead.
 func (*ProxyStatus) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{51}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *ProxyStatus) GetVersion() string {
@@ -3862,7 +4082,7 @@ type DownloadBackupRequest struct {
 
 func (x *DownloadBackupRequest) Reset() {
 	*x = DownloadBackupRequest{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[52]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3874,7 +4094,7 @@ func (x *DownloadBackupRequest) String() string {
 func (*DownloadBackupRequest) ProtoMessage() {}
 
 func (x *DownloadBackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[52]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3887,7 +4107,7 @@ func (x *DownloadBackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DownloadBackupRequest.ProtoReflect.Descriptor instead.
 func (*DownloadBackupRequest) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{52}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{54}
 }
 
 // A piece of a backup, which is whole once the stream has ended with OK.
@@ -3901,7 +4121,7 @@ type BackupChunk struct {
 
 func (x *BackupChunk) Reset() {
 	*x = BackupChunk{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[53]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3913,7 +4133,7 @@ func (x *BackupChunk) String() string {
 func (*BackupChunk) ProtoMessage() {}
 
 func (x *BackupChunk) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[53]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3926,7 +4146,7 @@ func (x *BackupChunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupChunk.ProtoReflect.Descriptor instead.
 func (*BackupChunk) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{53}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *BackupChunk) GetData() []byte {
@@ -3947,7 +4167,7 @@ type StopProxyRequest struct {
 
 func (x *StopProxyRequest) Reset() {
 	*x = StopProxyRequest{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[54]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3959,7 +4179,7 @@ func (x *StopProxyRequest) String() string {
 func (*StopProxyRequest) ProtoMessage() {}
 
 func (x *StopProxyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[54]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3972,7 +4192,7 @@ func (x *StopProxyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopProxyRequest.ProtoReflect.Descriptor instead.
 func (*StopProxyRequest) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{54}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *StopProxyRequest) GetOnlyIfIdle() bool {
@@ -3991,7 +4211,7 @@ type StopProxyResponse struct {
 
 func (x *StopProxyResponse) Reset() {
 	*x = StopProxyResponse{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[55]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4003,7 +4223,7 @@ func (x *StopProxyResponse) String() string {
 func (*StopProxyResponse) ProtoMessage() {}
 
 func (x *StopProxyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[55]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4016,7 +4236,7 @@ func (x *StopProxyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopProxyResponse.ProtoReflect.Descriptor instead.
 func (*StopProxyResponse) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{55}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{57}
 }
 
 // One of the seed's metrics.
@@ -4034,7 +4254,7 @@ type Scoring_Metric struct {
 
 func (x *Scoring_Metric) Reset() {
 	*x = Scoring_Metric{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[57]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4046,7 +4266,7 @@ func (x *Scoring_Metric) String() string {
 func (*Scoring_Metric) ProtoMessage() {}
 
 func (x *Scoring_Metric) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[57]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4094,7 +4314,7 @@ type ExperimentEvent_Stall struct {
 
 func (x *ExperimentEvent_Stall) Reset() {
 	*x = ExperimentEvent_Stall{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[59]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4106,7 +4326,7 @@ func (x *ExperimentEvent_Stall) String() string {
 func (*ExperimentEvent_Stall) ProtoMessage() {}
 
 func (x *ExperimentEvent_Stall) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[59]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4144,7 +4364,7 @@ type ExperimentSummary_Continuation struct {
 
 func (x *ExperimentSummary_Continuation) Reset() {
 	*x = ExperimentSummary_Continuation{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[60]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4156,7 +4376,7 @@ func (x *ExperimentSummary_Continuation) String() string {
 func (*ExperimentSummary_Continuation) ProtoMessage() {}
 
 func (x *ExperimentSummary_Continuation) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[60]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4207,7 +4427,7 @@ type CompareExperimentsResponse_Run struct {
 
 func (x *CompareExperimentsResponse_Run) Reset() {
 	*x = CompareExperimentsResponse_Run{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[62]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4219,7 +4439,7 @@ func (x *CompareExperimentsResponse_Run) String() string {
 func (*CompareExperimentsResponse_Run) ProtoMessage() {}
 
 func (x *CompareExperimentsResponse_Run) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[62]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4232,7 +4452,7 @@ func (x *CompareExperimentsResponse_Run) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompareExperimentsResponse_Run.ProtoReflect.Descriptor instead.
 func (*CompareExperimentsResponse_Run) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{43, 0}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{45, 0}
 }
 
 func (x *CompareExperimentsResponse_Run) GetSummary() *ExperimentSummary {
@@ -4262,7 +4482,7 @@ type CompareExperimentsResponse_Difference struct {
 
 func (x *CompareExperimentsResponse_Difference) Reset() {
 	*x = CompareExperimentsResponse_Difference{}
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[63]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4274,7 +4494,7 @@ func (x *CompareExperimentsResponse_Difference) String() string {
 func (*CompareExperimentsResponse_Difference) ProtoMessage() {}
 
 func (x *CompareExperimentsResponse_Difference) ProtoReflect() protoreflect.Message {
-	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[63]
+	mi := &file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4287,7 +4507,7 @@ func (x *CompareExperimentsResponse_Difference) ProtoReflect() protoreflect.Mess
 
 // Deprecated: Use CompareExperimentsResponse_Difference.ProtoReflect.Descriptor instead.
 func (*CompareExperimentsResponse_Difference) Descriptor() ([]byte, []int) {
-	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{43, 1}
+	return file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP(), []int{45, 1}
 }
 
 func (x *CompareExperimentsResponse_Difference) GetSetting() string {
@@ -4534,7 +4754,7 @@ const file_ae_grpc_v1alpha_proxy_service_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tB<\xe0A\x02\xfaA6\n" +
 	"4discoveryengine.googleapis.com/AlphaEvolveExperimentR\x04name\x12$\n" +
 	"\vallow_stale\x18\x02 \x01(\bB\x03\xe0A\x01R\n" +
-	"allowStale\"\x8b\b\n" +
+	"allowStale\"\x98\t\n" +
 	"\x11ExperimentSummary\x12K\n" +
 	"\n" +
 	"experiment\x18\x01 \x01(\v2&.ae_grpc.v1alpha.AlphaEvolveExperimentB\x03\xe0A\x03R\n" +
@@ -4552,14 +4772,38 @@ const file_ae_grpc_v1alpha_proxy_service_proto_rawDesc = "" +
 	"\x06budget\x18\v \x01(\v2\x17.ae_grpc.v1alpha.BudgetB\x03\xe0A\x03R\x06budget\x12:\n" +
 	"\bspending\x18\f \x01(\v2\x19.ae_grpc.v1alpha.SpendingB\x03\xe0A\x03R\bspending\x12X\n" +
 	"\fcontinuation\x18\r \x01(\v2/.ae_grpc.v1alpha.ExperimentSummary.ContinuationB\x03\xe0A\x03R\fcontinuation\x12&\n" +
-	"\ftask_version\x18\x0e \x01(\tB\x03\xe0A\x03R\vtaskVersion\x1a\xea\x01\n" +
+	"\ftask_version\x18\x0e \x01(\tB\x03\xe0A\x03R\vtaskVersion\x12F\n" +
+	"\fverification\x18\x0f \x01(\v2\x1d.ae_grpc.v1alpha.VerificationB\x03\xe0A\x03R\fverification\x12&\n" +
+	"\fworker_count\x18\x10 \x01(\x05B\x03\xe0A\x03R\vworkerCount\x12\x1b\n" +
+	"\x06notice\x18\x11 \x01(\tB\x03\xe0A\x03R\x06notice\x1a\xea\x01\n" +
 	"\fContinuation\x12\\\n" +
 	"\n" +
 	"experiment\x18\x01 \x01(\tB<\xe0A\x03\xfaA6\n" +
 	"4discoveryengine.googleapis.com/AlphaEvolveExperimentR\n" +
 	"experiment\x12,\n" +
 	"\x0finherited_count\x18\x02 \x01(\x05B\x03\xe0A\x03R\x0einheritedCount\x12N\n" +
-	"\x11base_measurements\x18\x03 \x03(\v2\x1c.ae_grpc.v1alpha.MeasurementB\x03\xe0A\x03R\x10baseMeasurements\"\xa0\x02\n" +
+	"\x11base_measurements\x18\x03 \x03(\v2\x1c.ae_grpc.v1alpha.MeasurementB\x03\xe0A\x03R\x10baseMeasurements\"\xe2\x03\n" +
+	"\fVerification\x12S\n" +
+	"\aprogram\x18\x01 \x01(\tB9\xe0A\x02\xfaA3\n" +
+	"1discoveryengine.googleapis.com/AlphaEvolveProgramR\aprogram\x12!\n" +
+	"\tconfirmed\x18\x02 \x01(\bB\x03\xe0A\x01R\tconfirmed\x12\x19\n" +
+	"\x05score\x18\x03 \x01(\x01B\x03\xe0A\x01R\x05score\x12\"\n" +
+	"\n" +
+	"seed_score\x18\x04 \x01(\x01B\x03\xe0A\x01R\tseedScore\x12\x17\n" +
+	"\x04gain\x18\x05 \x01(\x01B\x03\xe0A\x01R\x04gain\x12\x15\n" +
+	"\x03low\x18\x06 \x01(\x01B\x03\xe0A\x01R\x03low\x12\x17\n" +
+	"\x04high\x18\a \x01(\x01B\x03\xe0A\x01R\x04high\x12\x17\n" +
+	"\x04runs\x18\b \x01(\x05B\x03\xe0A\x01R\x04runs\x12@\n" +
+	"\vcreate_time\x18\t \x01(\v2\x1a.google.protobuf.TimestampB\x03\xe0A\x03R\n" +
+	"createTime\x12V\n" +
+	"\tbest_then\x18\n" +
+	" \x01(\tB9\xe0A\x03\xfaA3\n" +
+	"1discoveryengine.googleapis.com/AlphaEvolveProgramR\bbestThen\x12\x1f\n" +
+	"\boutdated\x18\v \x01(\bB\x03\xe0A\x03R\boutdated\"\xb5\x01\n" +
+	"\x19RecordVerificationRequest\x12P\n" +
+	"\x04name\x18\x01 \x01(\tB<\xe0A\x02\xfaA6\n" +
+	"4discoveryengine.googleapis.com/AlphaEvolveExperimentR\x04name\x12F\n" +
+	"\fverification\x18\x02 \x01(\v2\x1d.ae_grpc.v1alpha.VerificationB\x03\xe0A\x02R\fverification\"\xa0\x02\n" +
 	"\x17ListBestProgramsRequest\x12T\n" +
 	"\x06parent\x18\x01 \x01(\tB<\xe0A\x02\xfaA6\n" +
 	"4discoveryengine.googleapis.com/AlphaEvolveExperimentR\x06parent\x12 \n" +
@@ -4670,7 +4914,7 @@ const file_ae_grpc_v1alpha_proxy_service_proto_rawDesc = "" +
 	"\x10StopProxyRequest\x12%\n" +
 	"\fonly_if_idle\x18\x01 \x01(\bB\x03\xe0A\x01R\n" +
 	"onlyIfIdle\"\x13\n" +
-	"\x11StopProxyResponse2\xef\x13\n" +
+	"\x11StopProxyResponse2\xd0\x14\n" +
 	"\fProxyService\x12U\n" +
 	"\x10LaunchExperiment\x12(.ae_grpc.v1alpha.LaunchExperimentRequest\x1a\x17.ae_grpc.v1alpha.Launch\x12u\n" +
 	"\vBeginLaunch\x12#.ae_grpc.v1alpha.BeginLaunchRequest\x1a\x1d.google.longrunning.Operation\"\"\xcaA\x1f\n" +
@@ -4692,7 +4936,8 @@ const file_ae_grpc_v1alpha_proxy_service_proto_rawDesc = "" +
 	"\x10ListBestPrograms\x12(.ae_grpc.v1alpha.ListBestProgramsRequest\x1a).ae_grpc.v1alpha.ListBestProgramsResponse\x12`\n" +
 	"\x0eStopExperiment\x12&.ae_grpc.v1alpha.StopExperimentRequest\x1a&.ae_grpc.v1alpha.AlphaEvolveExperiment\x12G\n" +
 	"\tSetBudget\x12!.ae_grpc.v1alpha.SetBudgetRequest\x1a\x17.ae_grpc.v1alpha.Budget\x12V\n" +
-	"\tSetLabels\x12!.ae_grpc.v1alpha.SetLabelsRequest\x1a&.ae_grpc.v1alpha.AlphaEvolveExperiment\x12M\n" +
+	"\tSetLabels\x12!.ae_grpc.v1alpha.SetLabelsRequest\x1a&.ae_grpc.v1alpha.AlphaEvolveExperiment\x12_\n" +
+	"\x12RecordVerification\x12*.ae_grpc.v1alpha.RecordVerificationRequest\x1a\x1d.ae_grpc.v1alpha.Verification\x12M\n" +
 	"\fChooseOrigin\x12$.ae_grpc.v1alpha.ChooseOriginRequest\x1a\x17.ae_grpc.v1alpha.Origin\x12G\n" +
 	"\tGetOrigin\x12!.ae_grpc.v1alpha.GetOriginRequest\x1a\x17.ae_grpc.v1alpha.Origin\x12^\n" +
 	"\rListAncestors\x12%.ae_grpc.v1alpha.ListAncestorsRequest\x1a&.ae_grpc.v1alpha.ListAncestorsResponse\x12m\n" +
@@ -4718,7 +4963,7 @@ func file_ae_grpc_v1alpha_proxy_service_proto_rawDescGZIP() []byte {
 }
 
 var file_ae_grpc_v1alpha_proxy_service_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_ae_grpc_v1alpha_proxy_service_proto_msgTypes = make([]protoimpl.MessageInfo, 65)
+var file_ae_grpc_v1alpha_proxy_service_proto_msgTypes = make([]protoimpl.MessageInfo, 67)
 var file_ae_grpc_v1alpha_proxy_service_proto_goTypes = []any{
 	(Launch_State)(0),                             // 0: ae_grpc.v1alpha.Launch.State
 	(LeaseProgramsResponse_Outcome)(0),            // 1: ae_grpc.v1alpha.LeaseProgramsResponse.Outcome
@@ -4757,183 +5002,190 @@ var file_ae_grpc_v1alpha_proxy_service_proto_goTypes = []any{
 	(*ExperimentEvent)(nil),                       // 34: ae_grpc.v1alpha.ExperimentEvent
 	(*GetExperimentSummaryRequest)(nil),           // 35: ae_grpc.v1alpha.GetExperimentSummaryRequest
 	(*ExperimentSummary)(nil),                     // 36: ae_grpc.v1alpha.ExperimentSummary
-	(*ListBestProgramsRequest)(nil),               // 37: ae_grpc.v1alpha.ListBestProgramsRequest
-	(*ListBestProgramsResponse)(nil),              // 38: ae_grpc.v1alpha.ListBestProgramsResponse
-	(*StopExperimentRequest)(nil),                 // 39: ae_grpc.v1alpha.StopExperimentRequest
-	(*SetBudgetRequest)(nil),                      // 40: ae_grpc.v1alpha.SetBudgetRequest
-	(*SetLabelsRequest)(nil),                      // 41: ae_grpc.v1alpha.SetLabelsRequest
-	(*ChooseOriginRequest)(nil),                   // 42: ae_grpc.v1alpha.ChooseOriginRequest
-	(*GetOriginRequest)(nil),                      // 43: ae_grpc.v1alpha.GetOriginRequest
-	(*ListAncestorsRequest)(nil),                  // 44: ae_grpc.v1alpha.ListAncestorsRequest
-	(*ListAncestorsResponse)(nil),                 // 45: ae_grpc.v1alpha.ListAncestorsResponse
-	(*CompareExperimentsRequest)(nil),             // 46: ae_grpc.v1alpha.CompareExperimentsRequest
-	(*CompareExperimentsResponse)(nil),            // 47: ae_grpc.v1alpha.CompareExperimentsResponse
-	(*ListAttemptsRequest)(nil),                   // 48: ae_grpc.v1alpha.ListAttemptsRequest
-	(*ListAttemptsResponse)(nil),                  // 49: ae_grpc.v1alpha.ListAttemptsResponse
-	(*SummarizeAttemptsRequest)(nil),              // 50: ae_grpc.v1alpha.SummarizeAttemptsRequest
-	(*SummarizeAttemptsResponse)(nil),             // 51: ae_grpc.v1alpha.SummarizeAttemptsResponse
-	(*ListKnownExperimentsRequest)(nil),           // 52: ae_grpc.v1alpha.ListKnownExperimentsRequest
-	(*ListKnownExperimentsResponse)(nil),          // 53: ae_grpc.v1alpha.ListKnownExperimentsResponse
-	(*GetProxyStatusRequest)(nil),                 // 54: ae_grpc.v1alpha.GetProxyStatusRequest
-	(*ProxyStatus)(nil),                           // 55: ae_grpc.v1alpha.ProxyStatus
-	(*DownloadBackupRequest)(nil),                 // 56: ae_grpc.v1alpha.DownloadBackupRequest
-	(*BackupChunk)(nil),                           // 57: ae_grpc.v1alpha.BackupChunk
-	(*StopProxyRequest)(nil),                      // 58: ae_grpc.v1alpha.StopProxyRequest
-	(*StopProxyResponse)(nil),                     // 59: ae_grpc.v1alpha.StopProxyResponse
-	nil,                                           // 60: ae_grpc.v1alpha.LaunchExperimentRequest.LabelsEntry
-	(*Scoring_Metric)(nil),                        // 61: ae_grpc.v1alpha.Scoring.Metric
-	nil,                                           // 62: ae_grpc.v1alpha.LeaseProgramsRequest.LabelsEntry
-	(*ExperimentEvent_Stall)(nil),                 // 63: ae_grpc.v1alpha.ExperimentEvent.Stall
-	(*ExperimentSummary_Continuation)(nil),        // 64: ae_grpc.v1alpha.ExperimentSummary.Continuation
-	nil,                                           // 65: ae_grpc.v1alpha.SetLabelsRequest.LabelsEntry
-	(*CompareExperimentsResponse_Run)(nil),        // 66: ae_grpc.v1alpha.CompareExperimentsResponse.Run
-	(*CompareExperimentsResponse_Difference)(nil), // 67: ae_grpc.v1alpha.CompareExperimentsResponse.Difference
-	nil,                                  // 68: ae_grpc.v1alpha.ListKnownExperimentsRequest.LabelsEntry
-	(*AlphaEvolveProgram)(nil),           // 69: ae_grpc.v1alpha.AlphaEvolveProgram
-	(*AlphaEvolveExperimentConfig)(nil),  // 70: ae_grpc.v1alpha.AlphaEvolveExperimentConfig
-	(*AlphaEvolveProgramContent)(nil),    // 71: ae_grpc.v1alpha.AlphaEvolveProgramContent
-	(*AlphaEvolveProgramEvaluation)(nil), // 72: ae_grpc.v1alpha.AlphaEvolveProgramEvaluation
-	(*Budget)(nil),                       // 73: ae_grpc.v1alpha.Budget
-	(*durationpb.Duration)(nil),          // 74: google.protobuf.Duration
-	(*Stop)(nil),                         // 75: ae_grpc.v1alpha.Stop
-	(*timestamppb.Timestamp)(nil),        // 76: google.protobuf.Timestamp
-	(ErrorReason)(0),                     // 77: ae_grpc.v1alpha.ErrorReason
-	(*status.Status)(nil),                // 78: google.rpc.Status
-	(AlphaEvolveExperiment_State)(0),     // 79: ae_grpc.v1alpha.AlphaEvolveExperiment.State
-	(*AlphaEvolveExperiment)(nil),        // 80: ae_grpc.v1alpha.AlphaEvolveExperiment
-	(*Spending)(nil),                     // 81: ae_grpc.v1alpha.Spending
-	(*Attempt)(nil),                      // 82: ae_grpc.v1alpha.Attempt
-	(*GeneratorRecord)(nil),              // 83: ae_grpc.v1alpha.GeneratorRecord
-	(*longrunningpb.Operation)(nil),      // 84: google.longrunning.Operation
+	(*Verification)(nil),                          // 37: ae_grpc.v1alpha.Verification
+	(*RecordVerificationRequest)(nil),             // 38: ae_grpc.v1alpha.RecordVerificationRequest
+	(*ListBestProgramsRequest)(nil),               // 39: ae_grpc.v1alpha.ListBestProgramsRequest
+	(*ListBestProgramsResponse)(nil),              // 40: ae_grpc.v1alpha.ListBestProgramsResponse
+	(*StopExperimentRequest)(nil),                 // 41: ae_grpc.v1alpha.StopExperimentRequest
+	(*SetBudgetRequest)(nil),                      // 42: ae_grpc.v1alpha.SetBudgetRequest
+	(*SetLabelsRequest)(nil),                      // 43: ae_grpc.v1alpha.SetLabelsRequest
+	(*ChooseOriginRequest)(nil),                   // 44: ae_grpc.v1alpha.ChooseOriginRequest
+	(*GetOriginRequest)(nil),                      // 45: ae_grpc.v1alpha.GetOriginRequest
+	(*ListAncestorsRequest)(nil),                  // 46: ae_grpc.v1alpha.ListAncestorsRequest
+	(*ListAncestorsResponse)(nil),                 // 47: ae_grpc.v1alpha.ListAncestorsResponse
+	(*CompareExperimentsRequest)(nil),             // 48: ae_grpc.v1alpha.CompareExperimentsRequest
+	(*CompareExperimentsResponse)(nil),            // 49: ae_grpc.v1alpha.CompareExperimentsResponse
+	(*ListAttemptsRequest)(nil),                   // 50: ae_grpc.v1alpha.ListAttemptsRequest
+	(*ListAttemptsResponse)(nil),                  // 51: ae_grpc.v1alpha.ListAttemptsResponse
+	(*SummarizeAttemptsRequest)(nil),              // 52: ae_grpc.v1alpha.SummarizeAttemptsRequest
+	(*SummarizeAttemptsResponse)(nil),             // 53: ae_grpc.v1alpha.SummarizeAttemptsResponse
+	(*ListKnownExperimentsRequest)(nil),           // 54: ae_grpc.v1alpha.ListKnownExperimentsRequest
+	(*ListKnownExperimentsResponse)(nil),          // 55: ae_grpc.v1alpha.ListKnownExperimentsResponse
+	(*GetProxyStatusRequest)(nil),                 // 56: ae_grpc.v1alpha.GetProxyStatusRequest
+	(*ProxyStatus)(nil),                           // 57: ae_grpc.v1alpha.ProxyStatus
+	(*DownloadBackupRequest)(nil),                 // 58: ae_grpc.v1alpha.DownloadBackupRequest
+	(*BackupChunk)(nil),                           // 59: ae_grpc.v1alpha.BackupChunk
+	(*StopProxyRequest)(nil),                      // 60: ae_grpc.v1alpha.StopProxyRequest
+	(*StopProxyResponse)(nil),                     // 61: ae_grpc.v1alpha.StopProxyResponse
+	nil,                                           // 62: ae_grpc.v1alpha.LaunchExperimentRequest.LabelsEntry
+	(*Scoring_Metric)(nil),                        // 63: ae_grpc.v1alpha.Scoring.Metric
+	nil,                                           // 64: ae_grpc.v1alpha.LeaseProgramsRequest.LabelsEntry
+	(*ExperimentEvent_Stall)(nil),                 // 65: ae_grpc.v1alpha.ExperimentEvent.Stall
+	(*ExperimentSummary_Continuation)(nil),        // 66: ae_grpc.v1alpha.ExperimentSummary.Continuation
+	nil,                                           // 67: ae_grpc.v1alpha.SetLabelsRequest.LabelsEntry
+	(*CompareExperimentsResponse_Run)(nil),        // 68: ae_grpc.v1alpha.CompareExperimentsResponse.Run
+	(*CompareExperimentsResponse_Difference)(nil), // 69: ae_grpc.v1alpha.CompareExperimentsResponse.Difference
+	nil,                                  // 70: ae_grpc.v1alpha.ListKnownExperimentsRequest.LabelsEntry
+	(*AlphaEvolveProgram)(nil),           // 71: ae_grpc.v1alpha.AlphaEvolveProgram
+	(*AlphaEvolveExperimentConfig)(nil),  // 72: ae_grpc.v1alpha.AlphaEvolveExperimentConfig
+	(*AlphaEvolveProgramContent)(nil),    // 73: ae_grpc.v1alpha.AlphaEvolveProgramContent
+	(*AlphaEvolveProgramEvaluation)(nil), // 74: ae_grpc.v1alpha.AlphaEvolveProgramEvaluation
+	(*Budget)(nil),                       // 75: ae_grpc.v1alpha.Budget
+	(*durationpb.Duration)(nil),          // 76: google.protobuf.Duration
+	(*Stop)(nil),                         // 77: ae_grpc.v1alpha.Stop
+	(*timestamppb.Timestamp)(nil),        // 78: google.protobuf.Timestamp
+	(ErrorReason)(0),                     // 79: ae_grpc.v1alpha.ErrorReason
+	(*status.Status)(nil),                // 80: google.rpc.Status
+	(AlphaEvolveExperiment_State)(0),     // 81: ae_grpc.v1alpha.AlphaEvolveExperiment.State
+	(*AlphaEvolveExperiment)(nil),        // 82: ae_grpc.v1alpha.AlphaEvolveExperiment
+	(*Spending)(nil),                     // 83: ae_grpc.v1alpha.Spending
+	(*Attempt)(nil),                      // 84: ae_grpc.v1alpha.Attempt
+	(*GeneratorRecord)(nil),              // 85: ae_grpc.v1alpha.GeneratorRecord
+	(*longrunningpb.Operation)(nil),      // 86: google.longrunning.Operation
 }
 var file_ae_grpc_v1alpha_proxy_service_proto_depIdxs = []int32{
-	69, // 0: ae_grpc.v1alpha.MeasuredProgram.program:type_name -> ae_grpc.v1alpha.AlphaEvolveProgram
+	71, // 0: ae_grpc.v1alpha.MeasuredProgram.program:type_name -> ae_grpc.v1alpha.AlphaEvolveProgram
 	4,  // 1: ae_grpc.v1alpha.MeasuredProgram.measurements:type_name -> ae_grpc.v1alpha.Measurement
-	70, // 2: ae_grpc.v1alpha.LaunchExperimentRequest.config:type_name -> ae_grpc.v1alpha.AlphaEvolveExperimentConfig
-	71, // 3: ae_grpc.v1alpha.LaunchExperimentRequest.seed:type_name -> ae_grpc.v1alpha.AlphaEvolveProgramContent
-	72, // 4: ae_grpc.v1alpha.LaunchExperimentRequest.seed_evaluation:type_name -> ae_grpc.v1alpha.AlphaEvolveProgramEvaluation
+	72, // 2: ae_grpc.v1alpha.LaunchExperimentRequest.config:type_name -> ae_grpc.v1alpha.AlphaEvolveExperimentConfig
+	73, // 3: ae_grpc.v1alpha.LaunchExperimentRequest.seed:type_name -> ae_grpc.v1alpha.AlphaEvolveProgramContent
+	74, // 4: ae_grpc.v1alpha.LaunchExperimentRequest.seed_evaluation:type_name -> ae_grpc.v1alpha.AlphaEvolveProgramEvaluation
 	4,  // 5: ae_grpc.v1alpha.LaunchExperimentRequest.seed_measurements:type_name -> ae_grpc.v1alpha.Measurement
 	9,  // 6: ae_grpc.v1alpha.LaunchExperimentRequest.evaluation_setup:type_name -> ae_grpc.v1alpha.EvaluationSetup
-	73, // 7: ae_grpc.v1alpha.LaunchExperimentRequest.budget:type_name -> ae_grpc.v1alpha.Budget
+	75, // 7: ae_grpc.v1alpha.LaunchExperimentRequest.budget:type_name -> ae_grpc.v1alpha.Budget
 	8,  // 8: ae_grpc.v1alpha.LaunchExperimentRequest.origin:type_name -> ae_grpc.v1alpha.Origin
-	60, // 9: ae_grpc.v1alpha.LaunchExperimentRequest.labels:type_name -> ae_grpc.v1alpha.LaunchExperimentRequest.LabelsEntry
+	62, // 9: ae_grpc.v1alpha.LaunchExperimentRequest.labels:type_name -> ae_grpc.v1alpha.LaunchExperimentRequest.LabelsEntry
 	6,  // 10: ae_grpc.v1alpha.BeginLaunchRequest.launch:type_name -> ae_grpc.v1alpha.LaunchExperimentRequest
 	5,  // 11: ae_grpc.v1alpha.Origin.programs:type_name -> ae_grpc.v1alpha.MeasuredProgram
 	5,  // 12: ae_grpc.v1alpha.Origin.ancestors:type_name -> ae_grpc.v1alpha.MeasuredProgram
 	5,  // 13: ae_grpc.v1alpha.Origin.base:type_name -> ae_grpc.v1alpha.MeasuredProgram
-	74, // 14: ae_grpc.v1alpha.EvaluationSetup.timeout:type_name -> google.protobuf.Duration
+	76, // 14: ae_grpc.v1alpha.EvaluationSetup.timeout:type_name -> google.protobuf.Duration
 	0,  // 15: ae_grpc.v1alpha.Launch.state:type_name -> ae_grpc.v1alpha.Launch.State
-	61, // 16: ae_grpc.v1alpha.Scoring.metrics:type_name -> ae_grpc.v1alpha.Scoring.Metric
-	74, // 17: ae_grpc.v1alpha.LeaseProgramsRequest.lease_duration:type_name -> google.protobuf.Duration
-	74, // 18: ae_grpc.v1alpha.LeaseProgramsRequest.max_wait:type_name -> google.protobuf.Duration
-	62, // 19: ae_grpc.v1alpha.LeaseProgramsRequest.labels:type_name -> ae_grpc.v1alpha.LeaseProgramsRequest.LabelsEntry
+	63, // 16: ae_grpc.v1alpha.Scoring.metrics:type_name -> ae_grpc.v1alpha.Scoring.Metric
+	76, // 17: ae_grpc.v1alpha.LeaseProgramsRequest.lease_duration:type_name -> google.protobuf.Duration
+	76, // 18: ae_grpc.v1alpha.LeaseProgramsRequest.max_wait:type_name -> google.protobuf.Duration
+	64, // 19: ae_grpc.v1alpha.LeaseProgramsRequest.labels:type_name -> ae_grpc.v1alpha.LeaseProgramsRequest.LabelsEntry
 	1,  // 20: ae_grpc.v1alpha.LeaseProgramsResponse.outcome:type_name -> ae_grpc.v1alpha.LeaseProgramsResponse.Outcome
-	69, // 21: ae_grpc.v1alpha.LeaseProgramsResponse.programs:type_name -> ae_grpc.v1alpha.AlphaEvolveProgram
-	74, // 22: ae_grpc.v1alpha.LeaseProgramsResponse.lease_duration:type_name -> google.protobuf.Duration
-	74, // 23: ae_grpc.v1alpha.LeaseProgramsResponse.idle_time:type_name -> google.protobuf.Duration
-	75, // 24: ae_grpc.v1alpha.LeaseProgramsResponse.stop:type_name -> ae_grpc.v1alpha.Stop
-	74, // 25: ae_grpc.v1alpha.RenewLeaseRequest.lease_duration:type_name -> google.protobuf.Duration
-	76, // 26: ae_grpc.v1alpha.RenewLeaseResponse.expire_time:type_name -> google.protobuf.Timestamp
-	76, // 27: ae_grpc.v1alpha.Lease.expire_time:type_name -> google.protobuf.Timestamp
+	71, // 21: ae_grpc.v1alpha.LeaseProgramsResponse.programs:type_name -> ae_grpc.v1alpha.AlphaEvolveProgram
+	76, // 22: ae_grpc.v1alpha.LeaseProgramsResponse.lease_duration:type_name -> google.protobuf.Duration
+	76, // 23: ae_grpc.v1alpha.LeaseProgramsResponse.idle_time:type_name -> google.protobuf.Duration
+	77, // 24: ae_grpc.v1alpha.LeaseProgramsResponse.stop:type_name -> ae_grpc.v1alpha.Stop
+	76, // 25: ae_grpc.v1alpha.RenewLeaseRequest.lease_duration:type_name -> google.protobuf.Duration
+	78, // 26: ae_grpc.v1alpha.RenewLeaseResponse.expire_time:type_name -> google.protobuf.Timestamp
+	78, // 27: ae_grpc.v1alpha.Lease.expire_time:type_name -> google.protobuf.Timestamp
 	19, // 28: ae_grpc.v1alpha.ListLeasesResponse.leases:type_name -> ae_grpc.v1alpha.Lease
 	4,  // 29: ae_grpc.v1alpha.Result.measurements:type_name -> ae_grpc.v1alpha.Measurement
-	72, // 30: ae_grpc.v1alpha.Result.evaluation:type_name -> ae_grpc.v1alpha.AlphaEvolveProgramEvaluation
+	74, // 30: ae_grpc.v1alpha.Result.evaluation:type_name -> ae_grpc.v1alpha.AlphaEvolveProgramEvaluation
 	22, // 31: ae_grpc.v1alpha.RecordEvaluationsRequest.results:type_name -> ae_grpc.v1alpha.Result
 	2,  // 32: ae_grpc.v1alpha.Receipt.outcome:type_name -> ae_grpc.v1alpha.Receipt.Outcome
-	77, // 33: ae_grpc.v1alpha.Receipt.reason:type_name -> ae_grpc.v1alpha.ErrorReason
+	79, // 33: ae_grpc.v1alpha.Receipt.reason:type_name -> ae_grpc.v1alpha.ErrorReason
 	24, // 34: ae_grpc.v1alpha.RecordEvaluationsResponse.receipts:type_name -> ae_grpc.v1alpha.Receipt
 	3,  // 35: ae_grpc.v1alpha.Submission.state:type_name -> ae_grpc.v1alpha.Submission.State
-	72, // 36: ae_grpc.v1alpha.Submission.evaluation:type_name -> ae_grpc.v1alpha.AlphaEvolveProgramEvaluation
-	78, // 37: ae_grpc.v1alpha.Submission.error:type_name -> google.rpc.Status
-	76, // 38: ae_grpc.v1alpha.Submission.create_time:type_name -> google.protobuf.Timestamp
+	74, // 36: ae_grpc.v1alpha.Submission.evaluation:type_name -> ae_grpc.v1alpha.AlphaEvolveProgramEvaluation
+	80, // 37: ae_grpc.v1alpha.Submission.error:type_name -> google.rpc.Status
+	78, // 38: ae_grpc.v1alpha.Submission.create_time:type_name -> google.protobuf.Timestamp
 	3,  // 39: ae_grpc.v1alpha.BatchOutcome.states:type_name -> ae_grpc.v1alpha.Submission.State
 	3,  // 40: ae_grpc.v1alpha.ListSubmissionsRequest.state:type_name -> ae_grpc.v1alpha.Submission.State
 	26, // 41: ae_grpc.v1alpha.ListSubmissionsResponse.submissions:type_name -> ae_grpc.v1alpha.Submission
-	79, // 42: ae_grpc.v1alpha.ExperimentEvent.state:type_name -> ae_grpc.v1alpha.AlphaEvolveExperiment.State
-	69, // 43: ae_grpc.v1alpha.ExperimentEvent.completed:type_name -> ae_grpc.v1alpha.AlphaEvolveProgram
+	81, // 42: ae_grpc.v1alpha.ExperimentEvent.state:type_name -> ae_grpc.v1alpha.AlphaEvolveExperiment.State
+	71, // 43: ae_grpc.v1alpha.ExperimentEvent.completed:type_name -> ae_grpc.v1alpha.AlphaEvolveProgram
 	26, // 44: ae_grpc.v1alpha.ExperimentEvent.rejected:type_name -> ae_grpc.v1alpha.Submission
-	63, // 45: ae_grpc.v1alpha.ExperimentEvent.stall:type_name -> ae_grpc.v1alpha.ExperimentEvent.Stall
-	75, // 46: ae_grpc.v1alpha.ExperimentEvent.stop:type_name -> ae_grpc.v1alpha.Stop
+	65, // 45: ae_grpc.v1alpha.ExperimentEvent.stall:type_name -> ae_grpc.v1alpha.ExperimentEvent.Stall
+	77, // 46: ae_grpc.v1alpha.ExperimentEvent.stop:type_name -> ae_grpc.v1alpha.Stop
 	4,  // 47: ae_grpc.v1alpha.ExperimentEvent.measurements:type_name -> ae_grpc.v1alpha.Measurement
-	80, // 48: ae_grpc.v1alpha.ExperimentSummary.experiment:type_name -> ae_grpc.v1alpha.AlphaEvolveExperiment
+	82, // 48: ae_grpc.v1alpha.ExperimentSummary.experiment:type_name -> ae_grpc.v1alpha.AlphaEvolveExperiment
 	12, // 49: ae_grpc.v1alpha.ExperimentSummary.scoring:type_name -> ae_grpc.v1alpha.Scoring
 	9,  // 50: ae_grpc.v1alpha.ExperimentSummary.evaluation_setup:type_name -> ae_grpc.v1alpha.EvaluationSetup
 	5,  // 51: ae_grpc.v1alpha.ExperimentSummary.seed:type_name -> ae_grpc.v1alpha.MeasuredProgram
 	5,  // 52: ae_grpc.v1alpha.ExperimentSummary.best:type_name -> ae_grpc.v1alpha.MeasuredProgram
-	73, // 53: ae_grpc.v1alpha.ExperimentSummary.budget:type_name -> ae_grpc.v1alpha.Budget
-	81, // 54: ae_grpc.v1alpha.ExperimentSummary.spending:type_name -> ae_grpc.v1alpha.Spending
-	64, // 55: ae_grpc.v1alpha.ExperimentSummary.continuation:type_name -> ae_grpc.v1alpha.ExperimentSummary.Continuation
-	5,  // 56: ae_grpc.v1alpha.ListBestProgramsResponse.programs:type_name -> ae_grpc.v1alpha.MeasuredProgram
-	73, // 57: ae_grpc.v1alpha.SetBudgetRequest.budget:type_name -> ae_grpc.v1alpha.Budget
-	65, // 58: ae_grpc.v1alpha.SetLabelsRequest.labels:type_name -> ae_grpc.v1alpha.SetLabelsRequest.LabelsEntry
-	5,  // 59: ae_grpc.v1alpha.ListAncestorsResponse.programs:type_name -> ae_grpc.v1alpha.MeasuredProgram
-	66, // 60: ae_grpc.v1alpha.CompareExperimentsResponse.runs:type_name -> ae_grpc.v1alpha.CompareExperimentsResponse.Run
-	67, // 61: ae_grpc.v1alpha.CompareExperimentsResponse.differences:type_name -> ae_grpc.v1alpha.CompareExperimentsResponse.Difference
-	82, // 62: ae_grpc.v1alpha.ListAttemptsResponse.attempts:type_name -> ae_grpc.v1alpha.Attempt
-	83, // 63: ae_grpc.v1alpha.SummarizeAttemptsResponse.generators:type_name -> ae_grpc.v1alpha.GeneratorRecord
-	68, // 64: ae_grpc.v1alpha.ListKnownExperimentsRequest.labels:type_name -> ae_grpc.v1alpha.ListKnownExperimentsRequest.LabelsEntry
-	80, // 65: ae_grpc.v1alpha.ListKnownExperimentsResponse.alpha_evolve_experiments:type_name -> ae_grpc.v1alpha.AlphaEvolveExperiment
-	4,  // 66: ae_grpc.v1alpha.ExperimentSummary.Continuation.base_measurements:type_name -> ae_grpc.v1alpha.Measurement
-	36, // 67: ae_grpc.v1alpha.CompareExperimentsResponse.Run.summary:type_name -> ae_grpc.v1alpha.ExperimentSummary
-	6,  // 68: ae_grpc.v1alpha.ProxyService.LaunchExperiment:input_type -> ae_grpc.v1alpha.LaunchExperimentRequest
-	7,  // 69: ae_grpc.v1alpha.ProxyService.BeginLaunch:input_type -> ae_grpc.v1alpha.BeginLaunchRequest
-	10, // 70: ae_grpc.v1alpha.ProxyService.FindLaunch:input_type -> ae_grpc.v1alpha.FindLaunchRequest
-	13, // 71: ae_grpc.v1alpha.ProxyService.LeasePrograms:input_type -> ae_grpc.v1alpha.LeaseProgramsRequest
-	15, // 72: ae_grpc.v1alpha.ProxyService.RenewLease:input_type -> ae_grpc.v1alpha.RenewLeaseRequest
-	17, // 73: ae_grpc.v1alpha.ProxyService.ReleaseLease:input_type -> ae_grpc.v1alpha.ReleaseLeaseRequest
-	20, // 74: ae_grpc.v1alpha.ProxyService.ListLeases:input_type -> ae_grpc.v1alpha.ListLeasesRequest
-	23, // 75: ae_grpc.v1alpha.ProxyService.RecordEvaluations:input_type -> ae_grpc.v1alpha.RecordEvaluationsRequest
-	28, // 76: ae_grpc.v1alpha.ProxyService.ListSubmissions:input_type -> ae_grpc.v1alpha.ListSubmissionsRequest
-	30, // 77: ae_grpc.v1alpha.ProxyService.RetrySubmission:input_type -> ae_grpc.v1alpha.RetrySubmissionRequest
-	31, // 78: ae_grpc.v1alpha.ProxyService.EndWaits:input_type -> ae_grpc.v1alpha.EndWaitsRequest
-	33, // 79: ae_grpc.v1alpha.ProxyService.WatchExperiment:input_type -> ae_grpc.v1alpha.WatchExperimentRequest
-	35, // 80: ae_grpc.v1alpha.ProxyService.GetExperimentSummary:input_type -> ae_grpc.v1alpha.GetExperimentSummaryRequest
-	37, // 81: ae_grpc.v1alpha.ProxyService.ListBestPrograms:input_type -> ae_grpc.v1alpha.ListBestProgramsRequest
-	39, // 82: ae_grpc.v1alpha.ProxyService.StopExperiment:input_type -> ae_grpc.v1alpha.StopExperimentRequest
-	40, // 83: ae_grpc.v1alpha.ProxyService.SetBudget:input_type -> ae_grpc.v1alpha.SetBudgetRequest
-	41, // 84: ae_grpc.v1alpha.ProxyService.SetLabels:input_type -> ae_grpc.v1alpha.SetLabelsRequest
-	42, // 85: ae_grpc.v1alpha.ProxyService.ChooseOrigin:input_type -> ae_grpc.v1alpha.ChooseOriginRequest
-	43, // 86: ae_grpc.v1alpha.ProxyService.GetOrigin:input_type -> ae_grpc.v1alpha.GetOriginRequest
-	44, // 87: ae_grpc.v1alpha.ProxyService.ListAncestors:input_type -> ae_grpc.v1alpha.ListAncestorsRequest
-	46, // 88: ae_grpc.v1alpha.ProxyService.CompareExperiments:input_type -> ae_grpc.v1alpha.CompareExperimentsRequest
-	48, // 89: ae_grpc.v1alpha.ProxyService.ListAttempts:input_type -> ae_grpc.v1alpha.ListAttemptsRequest
-	50, // 90: ae_grpc.v1alpha.ProxyService.SummarizeAttempts:input_type -> ae_grpc.v1alpha.SummarizeAttemptsRequest
-	52, // 91: ae_grpc.v1alpha.ProxyService.ListKnownExperiments:input_type -> ae_grpc.v1alpha.ListKnownExperimentsRequest
-	54, // 92: ae_grpc.v1alpha.ProxyService.GetProxyStatus:input_type -> ae_grpc.v1alpha.GetProxyStatusRequest
-	56, // 93: ae_grpc.v1alpha.ProxyService.DownloadBackup:input_type -> ae_grpc.v1alpha.DownloadBackupRequest
-	58, // 94: ae_grpc.v1alpha.ProxyService.StopProxy:input_type -> ae_grpc.v1alpha.StopProxyRequest
-	11, // 95: ae_grpc.v1alpha.ProxyService.LaunchExperiment:output_type -> ae_grpc.v1alpha.Launch
-	84, // 96: ae_grpc.v1alpha.ProxyService.BeginLaunch:output_type -> google.longrunning.Operation
-	11, // 97: ae_grpc.v1alpha.ProxyService.FindLaunch:output_type -> ae_grpc.v1alpha.Launch
-	14, // 98: ae_grpc.v1alpha.ProxyService.LeasePrograms:output_type -> ae_grpc.v1alpha.LeaseProgramsResponse
-	16, // 99: ae_grpc.v1alpha.ProxyService.RenewLease:output_type -> ae_grpc.v1alpha.RenewLeaseResponse
-	18, // 100: ae_grpc.v1alpha.ProxyService.ReleaseLease:output_type -> ae_grpc.v1alpha.ReleaseLeaseResponse
-	21, // 101: ae_grpc.v1alpha.ProxyService.ListLeases:output_type -> ae_grpc.v1alpha.ListLeasesResponse
-	25, // 102: ae_grpc.v1alpha.ProxyService.RecordEvaluations:output_type -> ae_grpc.v1alpha.RecordEvaluationsResponse
-	29, // 103: ae_grpc.v1alpha.ProxyService.ListSubmissions:output_type -> ae_grpc.v1alpha.ListSubmissionsResponse
-	26, // 104: ae_grpc.v1alpha.ProxyService.RetrySubmission:output_type -> ae_grpc.v1alpha.Submission
-	32, // 105: ae_grpc.v1alpha.ProxyService.EndWaits:output_type -> ae_grpc.v1alpha.EndWaitsResponse
-	34, // 106: ae_grpc.v1alpha.ProxyService.WatchExperiment:output_type -> ae_grpc.v1alpha.ExperimentEvent
-	36, // 107: ae_grpc.v1alpha.ProxyService.GetExperimentSummary:output_type -> ae_grpc.v1alpha.ExperimentSummary
-	38, // 108: ae_grpc.v1alpha.ProxyService.ListBestPrograms:output_type -> ae_grpc.v1alpha.ListBestProgramsResponse
-	80, // 109: ae_grpc.v1alpha.ProxyService.StopExperiment:output_type -> ae_grpc.v1alpha.AlphaEvolveExperiment
-	73, // 110: ae_grpc.v1alpha.ProxyService.SetBudget:output_type -> ae_grpc.v1alpha.Budget
-	80, // 111: ae_grpc.v1alpha.ProxyService.SetLabels:output_type -> ae_grpc.v1alpha.AlphaEvolveExperiment
-	8,  // 112: ae_grpc.v1alpha.ProxyService.ChooseOrigin:output_type -> ae_grpc.v1alpha.Origin
-	8,  // 113: ae_grpc.v1alpha.ProxyService.GetOrigin:output_type -> ae_grpc.v1alpha.Origin
-	45, // 114: ae_grpc.v1alpha.ProxyService.ListAncestors:output_type -> ae_grpc.v1alpha.ListAncestorsResponse
-	47, // 115: ae_grpc.v1alpha.ProxyService.CompareExperiments:output_type -> ae_grpc.v1alpha.CompareExperimentsResponse
-	49, // 116: ae_grpc.v1alpha.ProxyService.ListAttempts:output_type -> ae_grpc.v1alpha.ListAttemptsResponse
-	51, // 117: ae_grpc.v1alpha.ProxyService.SummarizeAttempts:output_type -> ae_grpc.v1alpha.SummarizeAttemptsResponse
-	53, // 118: ae_grpc.v1alpha.ProxyService.ListKnownExperiments:output_type -> ae_grpc.v1alpha.ListKnownExperimentsResponse
-	55, // 119: ae_grpc.v1alpha.ProxyService.GetProxyStatus:output_type -> ae_grpc.v1alpha.ProxyStatus
-	57, // 120: ae_grpc.v1alpha.ProxyService.DownloadBackup:output_type -> ae_grpc.v1alpha.BackupChunk
-	59, // 121: ae_grpc.v1alpha.ProxyService.StopProxy:output_type -> ae_grpc.v1alpha.StopProxyResponse
-	95, // [95:122] is the sub-list for method output_type
-	68, // [68:95] is the sub-list for method input_type
-	68, // [68:68] is the sub-list for extension type_name
-	68, // [68:68] is the sub-list for extension extendee
-	0,  // [0:68] is the sub-list for field type_name
+	75, // 53: ae_grpc.v1alpha.ExperimentSummary.budget:type_name -> ae_grpc.v1alpha.Budget
+	83, // 54: ae_grpc.v1alpha.ExperimentSummary.spending:type_name -> ae_grpc.v1alpha.Spending
+	66, // 55: ae_grpc.v1alpha.ExperimentSummary.continuation:type_name -> ae_grpc.v1alpha.ExperimentSummary.Continuation
+	37, // 56: ae_grpc.v1alpha.ExperimentSummary.verification:type_name -> ae_grpc.v1alpha.Verification
+	78, // 57: ae_grpc.v1alpha.Verification.create_time:type_name -> google.protobuf.Timestamp
+	37, // 58: ae_grpc.v1alpha.RecordVerificationRequest.verification:type_name -> ae_grpc.v1alpha.Verification
+	5,  // 59: ae_grpc.v1alpha.ListBestProgramsResponse.programs:type_name -> ae_grpc.v1alpha.MeasuredProgram
+	75, // 60: ae_grpc.v1alpha.SetBudgetRequest.budget:type_name -> ae_grpc.v1alpha.Budget
+	67, // 61: ae_grpc.v1alpha.SetLabelsRequest.labels:type_name -> ae_grpc.v1alpha.SetLabelsRequest.LabelsEntry
+	5,  // 62: ae_grpc.v1alpha.ListAncestorsResponse.programs:type_name -> ae_grpc.v1alpha.MeasuredProgram
+	68, // 63: ae_grpc.v1alpha.CompareExperimentsResponse.runs:type_name -> ae_grpc.v1alpha.CompareExperimentsResponse.Run
+	69, // 64: ae_grpc.v1alpha.CompareExperimentsResponse.differences:type_name -> ae_grpc.v1alpha.CompareExperimentsResponse.Difference
+	84, // 65: ae_grpc.v1alpha.ListAttemptsResponse.attempts:type_name -> ae_grpc.v1alpha.Attempt
+	85, // 66: ae_grpc.v1alpha.SummarizeAttemptsResponse.generators:type_name -> ae_grpc.v1alpha.GeneratorRecord
+	70, // 67: ae_grpc.v1alpha.ListKnownExperimentsRequest.labels:type_name -> ae_grpc.v1alpha.ListKnownExperimentsRequest.LabelsEntry
+	82, // 68: ae_grpc.v1alpha.ListKnownExperimentsResponse.alpha_evolve_experiments:type_name -> ae_grpc.v1alpha.AlphaEvolveExperiment
+	4,  // 69: ae_grpc.v1alpha.ExperimentSummary.Continuation.base_measurements:type_name -> ae_grpc.v1alpha.Measurement
+	36, // 70: ae_grpc.v1alpha.CompareExperimentsResponse.Run.summary:type_name -> ae_grpc.v1alpha.ExperimentSummary
+	6,  // 71: ae_grpc.v1alpha.ProxyService.LaunchExperiment:input_type -> ae_grpc.v1alpha.LaunchExperimentRequest
+	7,  // 72: ae_grpc.v1alpha.ProxyService.BeginLaunch:input_type -> ae_grpc.v1alpha.BeginLaunchRequest
+	10, // 73: ae_grpc.v1alpha.ProxyService.FindLaunch:input_type -> ae_grpc.v1alpha.FindLaunchRequest
+	13, // 74: ae_grpc.v1alpha.ProxyService.LeasePrograms:input_type -> ae_grpc.v1alpha.LeaseProgramsRequest
+	15, // 75: ae_grpc.v1alpha.ProxyService.RenewLease:input_type -> ae_grpc.v1alpha.RenewLeaseRequest
+	17, // 76: ae_grpc.v1alpha.ProxyService.ReleaseLease:input_type -> ae_grpc.v1alpha.ReleaseLeaseRequest
+	20, // 77: ae_grpc.v1alpha.ProxyService.ListLeases:input_type -> ae_grpc.v1alpha.ListLeasesRequest
+	23, // 78: ae_grpc.v1alpha.ProxyService.RecordEvaluations:input_type -> ae_grpc.v1alpha.RecordEvaluationsRequest
+	28, // 79: ae_grpc.v1alpha.ProxyService.ListSubmissions:input_type -> ae_grpc.v1alpha.ListSubmissionsRequest
+	30, // 80: ae_grpc.v1alpha.ProxyService.RetrySubmission:input_type -> ae_grpc.v1alpha.RetrySubmissionRequest
+	31, // 81: ae_grpc.v1alpha.ProxyService.EndWaits:input_type -> ae_grpc.v1alpha.EndWaitsRequest
+	33, // 82: ae_grpc.v1alpha.ProxyService.WatchExperiment:input_type -> ae_grpc.v1alpha.WatchExperimentRequest
+	35, // 83: ae_grpc.v1alpha.ProxyService.GetExperimentSummary:input_type -> ae_grpc.v1alpha.GetExperimentSummaryRequest
+	39, // 84: ae_grpc.v1alpha.ProxyService.ListBestPrograms:input_type -> ae_grpc.v1alpha.ListBestProgramsRequest
+	41, // 85: ae_grpc.v1alpha.ProxyService.StopExperiment:input_type -> ae_grpc.v1alpha.StopExperimentRequest
+	42, // 86: ae_grpc.v1alpha.ProxyService.SetBudget:input_type -> ae_grpc.v1alpha.SetBudgetRequest
+	43, // 87: ae_grpc.v1alpha.ProxyService.SetLabels:input_type -> ae_grpc.v1alpha.SetLabelsRequest
+	38, // 88: ae_grpc.v1alpha.ProxyService.RecordVerification:input_type -> ae_grpc.v1alpha.RecordVerificationRequest
+	44, // 89: ae_grpc.v1alpha.ProxyService.ChooseOrigin:input_type -> ae_grpc.v1alpha.ChooseOriginRequest
+	45, // 90: ae_grpc.v1alpha.ProxyService.GetOrigin:input_type -> ae_grpc.v1alpha.GetOriginRequest
+	46, // 91: ae_grpc.v1alpha.ProxyService.ListAncestors:input_type -> ae_grpc.v1alpha.ListAncestorsRequest
+	48, // 92: ae_grpc.v1alpha.ProxyService.CompareExperiments:input_type -> ae_grpc.v1alpha.CompareExperimentsRequest
+	50, // 93: ae_grpc.v1alpha.ProxyService.ListAttempts:input_type -> ae_grpc.v1alpha.ListAttemptsRequest
+	52, // 94: ae_grpc.v1alpha.ProxyService.SummarizeAttempts:input_type -> ae_grpc.v1alpha.SummarizeAttemptsRequest
+	54, // 95: ae_grpc.v1alpha.ProxyService.ListKnownExperiments:input_type -> ae_grpc.v1alpha.ListKnownExperimentsRequest
+	56, // 96: ae_grpc.v1alpha.ProxyService.GetProxyStatus:input_type -> ae_grpc.v1alpha.GetProxyStatusRequest
+	58, // 97: ae_grpc.v1alpha.ProxyService.DownloadBackup:input_type -> ae_grpc.v1alpha.DownloadBackupRequest
+	60, // 98: ae_grpc.v1alpha.ProxyService.StopProxy:input_type -> ae_grpc.v1alpha.StopProxyRequest
+	11, // 99: ae_grpc.v1alpha.ProxyService.LaunchExperiment:output_type -> ae_grpc.v1alpha.Launch
+	86, // 100: ae_grpc.v1alpha.ProxyService.BeginLaunch:output_type -> google.longrunning.Operation
+	11, // 101: ae_grpc.v1alpha.ProxyService.FindLaunch:output_type -> ae_grpc.v1alpha.Launch
+	14, // 102: ae_grpc.v1alpha.ProxyService.LeasePrograms:output_type -> ae_grpc.v1alpha.LeaseProgramsResponse
+	16, // 103: ae_grpc.v1alpha.ProxyService.RenewLease:output_type -> ae_grpc.v1alpha.RenewLeaseResponse
+	18, // 104: ae_grpc.v1alpha.ProxyService.ReleaseLease:output_type -> ae_grpc.v1alpha.ReleaseLeaseResponse
+	21, // 105: ae_grpc.v1alpha.ProxyService.ListLeases:output_type -> ae_grpc.v1alpha.ListLeasesResponse
+	25, // 106: ae_grpc.v1alpha.ProxyService.RecordEvaluations:output_type -> ae_grpc.v1alpha.RecordEvaluationsResponse
+	29, // 107: ae_grpc.v1alpha.ProxyService.ListSubmissions:output_type -> ae_grpc.v1alpha.ListSubmissionsResponse
+	26, // 108: ae_grpc.v1alpha.ProxyService.RetrySubmission:output_type -> ae_grpc.v1alpha.Submission
+	32, // 109: ae_grpc.v1alpha.ProxyService.EndWaits:output_type -> ae_grpc.v1alpha.EndWaitsResponse
+	34, // 110: ae_grpc.v1alpha.ProxyService.WatchExperiment:output_type -> ae_grpc.v1alpha.ExperimentEvent
+	36, // 111: ae_grpc.v1alpha.ProxyService.GetExperimentSummary:output_type -> ae_grpc.v1alpha.ExperimentSummary
+	40, // 112: ae_grpc.v1alpha.ProxyService.ListBestPrograms:output_type -> ae_grpc.v1alpha.ListBestProgramsResponse
+	82, // 113: ae_grpc.v1alpha.ProxyService.StopExperiment:output_type -> ae_grpc.v1alpha.AlphaEvolveExperiment
+	75, // 114: ae_grpc.v1alpha.ProxyService.SetBudget:output_type -> ae_grpc.v1alpha.Budget
+	82, // 115: ae_grpc.v1alpha.ProxyService.SetLabels:output_type -> ae_grpc.v1alpha.AlphaEvolveExperiment
+	37, // 116: ae_grpc.v1alpha.ProxyService.RecordVerification:output_type -> ae_grpc.v1alpha.Verification
+	8,  // 117: ae_grpc.v1alpha.ProxyService.ChooseOrigin:output_type -> ae_grpc.v1alpha.Origin
+	8,  // 118: ae_grpc.v1alpha.ProxyService.GetOrigin:output_type -> ae_grpc.v1alpha.Origin
+	47, // 119: ae_grpc.v1alpha.ProxyService.ListAncestors:output_type -> ae_grpc.v1alpha.ListAncestorsResponse
+	49, // 120: ae_grpc.v1alpha.ProxyService.CompareExperiments:output_type -> ae_grpc.v1alpha.CompareExperimentsResponse
+	51, // 121: ae_grpc.v1alpha.ProxyService.ListAttempts:output_type -> ae_grpc.v1alpha.ListAttemptsResponse
+	53, // 122: ae_grpc.v1alpha.ProxyService.SummarizeAttempts:output_type -> ae_grpc.v1alpha.SummarizeAttemptsResponse
+	55, // 123: ae_grpc.v1alpha.ProxyService.ListKnownExperiments:output_type -> ae_grpc.v1alpha.ListKnownExperimentsResponse
+	57, // 124: ae_grpc.v1alpha.ProxyService.GetProxyStatus:output_type -> ae_grpc.v1alpha.ProxyStatus
+	59, // 125: ae_grpc.v1alpha.ProxyService.DownloadBackup:output_type -> ae_grpc.v1alpha.BackupChunk
+	61, // 126: ae_grpc.v1alpha.ProxyService.StopProxy:output_type -> ae_grpc.v1alpha.StopProxyResponse
+	99, // [99:127] is the sub-list for method output_type
+	71, // [71:99] is the sub-list for method input_type
+	71, // [71:71] is the sub-list for extension type_name
+	71, // [71:71] is the sub-list for extension extendee
+	0,  // [0:71] is the sub-list for field type_name
 }
 
 func init() { file_ae_grpc_v1alpha_proxy_service_proto_init() }
@@ -4954,14 +5206,14 @@ func file_ae_grpc_v1alpha_proxy_service_proto_init() {
 		(*ExperimentEvent_Stall_)(nil),
 		(*ExperimentEvent_Stop)(nil),
 	}
-	file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[62].OneofWrappers = []any{}
+	file_ae_grpc_v1alpha_proxy_service_proto_msgTypes[64].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ae_grpc_v1alpha_proxy_service_proto_rawDesc), len(file_ae_grpc_v1alpha_proxy_service_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   65,
+			NumMessages:   67,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -37,6 +37,7 @@ const (
 	ProxyService_StopExperiment_FullMethodName       = "/ae_grpc.v1alpha.ProxyService/StopExperiment"
 	ProxyService_SetBudget_FullMethodName            = "/ae_grpc.v1alpha.ProxyService/SetBudget"
 	ProxyService_SetLabels_FullMethodName            = "/ae_grpc.v1alpha.ProxyService/SetLabels"
+	ProxyService_RecordVerification_FullMethodName   = "/ae_grpc.v1alpha.ProxyService/RecordVerification"
 	ProxyService_ChooseOrigin_FullMethodName         = "/ae_grpc.v1alpha.ProxyService/ChooseOrigin"
 	ProxyService_GetOrigin_FullMethodName            = "/ae_grpc.v1alpha.ProxyService/GetOrigin"
 	ProxyService_ListAncestors_FullMethodName        = "/ae_grpc.v1alpha.ProxyService/ListAncestors"
@@ -98,6 +99,8 @@ type ProxyServiceClient interface {
 	SetBudget(ctx context.Context, in *SetBudgetRequest, opts ...grpc.CallOption) (*Budget, error)
 	// Adds, changes or removes labels of an experiment, and leaves its others as they are.
 	SetLabels(ctx context.Context, in *SetLabelsRequest, opts ...grpc.CallOption) (*AlphaEvolveExperiment, error)
+	// Notes whether a run's gain is real, for everyone who reads its summary.
+	RecordVerification(ctx context.Context, in *RecordVerificationRequest, opts ...grpc.CallOption) (*Verification, error)
 	// Picks an experiment's best and most varied programs, for LaunchExperiment on any proxy.
 	ChooseOrigin(ctx context.Context, in *ChooseOriginRequest, opts ...grpc.CallOption) (*Origin, error)
 	// Returns the origin that an experiment was launched with. NOT_FOUND if it had none.
@@ -308,6 +311,16 @@ func (c *proxyServiceClient) SetLabels(ctx context.Context, in *SetLabelsRequest
 	return out, nil
 }
 
+func (c *proxyServiceClient) RecordVerification(ctx context.Context, in *RecordVerificationRequest, opts ...grpc.CallOption) (*Verification, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Verification)
+	err := c.cc.Invoke(ctx, ProxyService_RecordVerification_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *proxyServiceClient) ChooseOrigin(ctx context.Context, in *ChooseOriginRequest, opts ...grpc.CallOption) (*Origin, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Origin)
@@ -466,6 +479,8 @@ type ProxyServiceServer interface {
 	SetBudget(context.Context, *SetBudgetRequest) (*Budget, error)
 	// Adds, changes or removes labels of an experiment, and leaves its others as they are.
 	SetLabels(context.Context, *SetLabelsRequest) (*AlphaEvolveExperiment, error)
+	// Notes whether a run's gain is real, for everyone who reads its summary.
+	RecordVerification(context.Context, *RecordVerificationRequest) (*Verification, error)
 	// Picks an experiment's best and most varied programs, for LaunchExperiment on any proxy.
 	ChooseOrigin(context.Context, *ChooseOriginRequest) (*Origin, error)
 	// Returns the origin that an experiment was launched with. NOT_FOUND if it had none.
@@ -547,6 +562,9 @@ func (UnimplementedProxyServiceServer) SetBudget(context.Context, *SetBudgetRequ
 }
 func (UnimplementedProxyServiceServer) SetLabels(context.Context, *SetLabelsRequest) (*AlphaEvolveExperiment, error) {
 	return nil, status.Error(codes.Unimplemented, "method SetLabels not implemented")
+}
+func (UnimplementedProxyServiceServer) RecordVerification(context.Context, *RecordVerificationRequest) (*Verification, error) {
+	return nil, status.Error(codes.Unimplemented, "method RecordVerification not implemented")
 }
 func (UnimplementedProxyServiceServer) ChooseOrigin(context.Context, *ChooseOriginRequest) (*Origin, error) {
 	return nil, status.Error(codes.Unimplemented, "method ChooseOrigin not implemented")
@@ -898,6 +916,24 @@ func _ProxyService_SetLabels_Handler(srv interface{}, ctx context.Context, dec f
 	return interceptor(ctx, in, info, handler)
 }
 
+func _ProxyService_RecordVerification_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RecordVerificationRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ProxyServiceServer).RecordVerification(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ProxyService_RecordVerification_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ProxyServiceServer).RecordVerification(ctx, req.(*RecordVerificationRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _ProxyService_ChooseOrigin_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ChooseOriginRequest)
 	if err := dec(in); err != nil {
@@ -1141,6 +1177,10 @@ var ProxyService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "SetLabels",
 			Handler:    _ProxyService_SetLabels_Handler,
+		},
+		{
+			MethodName: "RecordVerification",
+			Handler:    _ProxyService_RecordVerification_Handler,
 		},
 		{
 			MethodName: "ChooseOrigin",

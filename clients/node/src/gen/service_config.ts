@@ -21,6 +21,7 @@ export default {
     {
       "name": [
         {"service": "ae_grpc.v1alpha.AlphaEvolveService", "method": "ListAlphaEvolvePrograms"},
+        {"service": "ae_grpc.v1alpha.AnalysisService"},
         {"service": "ae_grpc.v1alpha.ProxyService", "method": "ChooseOrigin"},
         {"service": "ae_grpc.v1alpha.ProxyService", "method": "CompareExperiments"},
         {"service": "ae_grpc.v1alpha.ProxyService", "method": "GetExperimentSummary"},

@@ -768,6 +768,20 @@ export interface ExperimentSummary {
     | undefined;
   /** What its launch gave as `task_version`. */
   taskVersion: string;
+  /** What measuring its leaders again has shown. Unset if nobody has. */
+  verification:
+    | Verification
+    | undefined;
+  /**
+   * The workers that hold a lease, wait for one, or have just called. Those that share a name, or
+   * have none, count as one.
+   */
+  workerCount: number;
+  /**
+   * For people, what is holding it up, if anything: upstream's error, a result that cannot be
+   * delivered, or a stall.
+   */
+  notice: string;
 }
 
 /** How an experiment goes on from an earlier one. GetOrigin has the rest. */
@@ -778,6 +792,42 @@ export interface ExperimentSummary_Continuation {
   inheritedCount: number;
   /** The scores of the origin's `base`. */
   baseMeasurements: Measurement[];
+}
+
+/** The outcome of setting a run's finalist against its seed in fresh measurements. */
+export interface Verification {
+  /** The finalist. It need not be the program that the search ranked first. */
+  program: string;
+  /** Whether its gain is real, so that it is the winner. */
+  confirmed: boolean;
+  /** Its mean score on the main metric, as measured. */
+  score: number;
+  /** The seed's, in the same rounds. */
+  seedScore: number;
+  /** By how much it is better, so positive on a minimised metric too. */
+  gain: number;
+  /** The lower end of the gain's 95% interval. */
+  low: number;
+  /** The upper end. */
+  high: number;
+  /** The runs of each of the two. With 0, the scores proved steady. */
+  runs: number;
+  /** When it was recorded. */
+  createTime:
+    | Date
+    | undefined;
+  /** The search's best program at that time. */
+  bestThen: string;
+  /** The search has found a better program since, which this says nothing about. */
+  outdated: boolean;
+}
+
+/** The request of RecordVerification. */
+export interface RecordVerificationRequest {
+  /** The experiment. */
+  name: string;
+  /** It replaces any earlier one. */
+  verification: Verification | undefined;
 }
 
 /** The request of ListBestPrograms. */
@@ -4153,6 +4203,9 @@ function createBaseExperimentSummary(): ExperimentSummary {
     spending: undefined,
     continuation: undefined,
     taskVersion: "",
+    verification: undefined,
+    workerCount: 0,
+    notice: "",
   };
 }
 
@@ -4199,6 +4252,15 @@ export const ExperimentSummary: MessageFns<ExperimentSummary> = {
     }
     if (message.taskVersion !== "") {
       writer.uint32(114).string(message.taskVersion);
+    }
+    if (message.verification !== undefined) {
+      Verification.encode(message.verification, writer.uint32(122).fork()).join();
+    }
+    if (message.workerCount !== 0) {
+      writer.uint32(128).int32(message.workerCount);
+    }
+    if (message.notice !== "") {
+      writer.uint32(138).string(message.notice);
     }
     return writer;
   },
@@ -4328,6 +4390,30 @@ export const ExperimentSummary: MessageFns<ExperimentSummary> = {
             message.taskVersion = reader.string();
             continue;
           }
+          case 15: {
+            if (tag !== 122) {
+              break;
+            }
+
+            message.verification = Verification.decode(reader, reader.uint32());
+            continue;
+          }
+          case 16: {
+            if (tag !== 128) {
+              break;
+            }
+
+            message.workerCount = reader.int32();
+            continue;
+          }
+          case 17: {
+            if (tag !== 138) {
+              break;
+            }
+
+            message.notice = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -4375,6 +4461,11 @@ export const ExperimentSummary: MessageFns<ExperimentSummary> = {
       ? ExperimentSummary_Continuation.fromPartial(object.continuation)
       : undefined;
     message.taskVersion = object.taskVersion ?? "";
+    message.verification = (object.verification !== undefined && object.verification !== null)
+      ? Verification.fromPartial(object.verification)
+      : undefined;
+    message.workerCount = object.workerCount ?? 0;
+    message.notice = object.notice ?? "";
     return message;
   },
 };
@@ -4454,6 +4545,262 @@ export const ExperimentSummary_Continuation: MessageFns<ExperimentSummary_Contin
     message.experiment = object.experiment ?? "";
     message.inheritedCount = object.inheritedCount ?? 0;
     message.baseMeasurements = object.baseMeasurements?.map((e) => Measurement.fromPartial(e)) || [];
+    return message;
+  },
+};
+
+function createBaseVerification(): Verification {
+  return {
+    program: "",
+    confirmed: false,
+    score: 0,
+    seedScore: 0,
+    gain: 0,
+    low: 0,
+    high: 0,
+    runs: 0,
+    createTime: undefined,
+    bestThen: "",
+    outdated: false,
+  };
+}
+
+export const Verification: MessageFns<Verification> = {
+  encode(message: Verification, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.program !== "") {
+      writer.uint32(10).string(message.program);
+    }
+    if (message.confirmed !== false) {
+      writer.uint32(16).bool(message.confirmed);
+    }
+    if (message.score !== 0) {
+      writer.uint32(25).double(message.score);
+    }
+    if (message.seedScore !== 0) {
+      writer.uint32(33).double(message.seedScore);
+    }
+    if (message.gain !== 0) {
+      writer.uint32(41).double(message.gain);
+    }
+    if (message.low !== 0) {
+      writer.uint32(49).double(message.low);
+    }
+    if (message.high !== 0) {
+      writer.uint32(57).double(message.high);
+    }
+    if (message.runs !== 0) {
+      writer.uint32(64).int32(message.runs);
+    }
+    if (message.createTime !== undefined) {
+      Timestamp.encode(toTimestamp(message.createTime), writer.uint32(74).fork()).join();
+    }
+    if (message.bestThen !== "") {
+      writer.uint32(82).string(message.bestThen);
+    }
+    if (message.outdated !== false) {
+      writer.uint32(88).bool(message.outdated);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Verification {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseVerification();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.program = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.confirmed = reader.bool();
+            continue;
+          }
+          case 3: {
+            if (tag !== 25) {
+              break;
+            }
+
+            message.score = reader.double();
+            continue;
+          }
+          case 4: {
+            if (tag !== 33) {
+              break;
+            }
+
+            message.seedScore = reader.double();
+            continue;
+          }
+          case 5: {
+            if (tag !== 41) {
+              break;
+            }
+
+            message.gain = reader.double();
+            continue;
+          }
+          case 6: {
+            if (tag !== 49) {
+              break;
+            }
+
+            message.low = reader.double();
+            continue;
+          }
+          case 7: {
+            if (tag !== 57) {
+              break;
+            }
+
+            message.high = reader.double();
+            continue;
+          }
+          case 8: {
+            if (tag !== 64) {
+              break;
+            }
+
+            message.runs = reader.int32();
+            continue;
+          }
+          case 9: {
+            if (tag !== 74) {
+              break;
+            }
+
+            message.createTime = fromTimestamp(Timestamp.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 10: {
+            if (tag !== 82) {
+              break;
+            }
+
+            message.bestThen = reader.string();
+            continue;
+          }
+          case 11: {
+            if (tag !== 88) {
+              break;
+            }
+
+            message.outdated = reader.bool();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<Verification>): Verification {
+    return Verification.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<Verification>): Verification {
+    const message = createBaseVerification();
+    message.program = object.program ?? "";
+    message.confirmed = object.confirmed ?? false;
+    message.score = object.score ?? 0;
+    message.seedScore = object.seedScore ?? 0;
+    message.gain = object.gain ?? 0;
+    message.low = object.low ?? 0;
+    message.high = object.high ?? 0;
+    message.runs = object.runs ?? 0;
+    message.createTime = object.createTime ?? undefined;
+    message.bestThen = object.bestThen ?? "";
+    message.outdated = object.outdated ?? false;
+    return message;
+  },
+};
+
+function createBaseRecordVerificationRequest(): RecordVerificationRequest {
+  return { name: "", verification: undefined };
+}
+
+export const RecordVerificationRequest: MessageFns<RecordVerificationRequest> = {
+  encode(message: RecordVerificationRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.name !== "") {
+      writer.uint32(10).string(message.name);
+    }
+    if (message.verification !== undefined) {
+      Verification.encode(message.verification, writer.uint32(18).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): RecordVerificationRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseRecordVerificationRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.name = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.verification = Verification.decode(reader, reader.uint32());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+
+  create(base?: DeepPartial<RecordVerificationRequest>): RecordVerificationRequest {
+    return RecordVerificationRequest.fromPartial(base ?? {});
+  },
+  fromPartial(object: DeepPartial<RecordVerificationRequest>): RecordVerificationRequest {
+    const message = createBaseRecordVerificationRequest();
+    message.name = object.name ?? "";
+    message.verification = (object.verification !== undefined && object.verification !== null)
+      ? Verification.fromPartial(object.verification)
+      : undefined;
     return message;
   },
 };
@@ -6595,6 +6942,15 @@ export const ProxyServiceDefinition = {
       responseStream: false,
       options: {},
     },
+    /** Notes whether a run's gain is real, for everyone who reads its summary. */
+    recordVerification: {
+      name: "RecordVerification",
+      requestType: RecordVerificationRequest as typeof RecordVerificationRequest,
+      requestStream: false,
+      responseType: Verification as typeof Verification,
+      responseStream: false,
+      options: {},
+    },
     /** Picks an experiment's best and most varied programs, for LaunchExperiment on any proxy. */
     chooseOrigin: {
       name: "ChooseOrigin",
@@ -6783,6 +7139,11 @@ export interface ProxyServiceImplementation<CallContextExt = {}> {
     request: SetLabelsRequest,
     context: CallContext & CallContextExt,
   ): Promise<DeepPartial<AlphaEvolveExperiment>>;
+  /** Notes whether a run's gain is real, for everyone who reads its summary. */
+  recordVerification(
+    request: RecordVerificationRequest,
+    context: CallContext & CallContextExt,
+  ): Promise<DeepPartial<Verification>>;
   /** Picks an experiment's best and most varied programs, for LaunchExperiment on any proxy. */
   chooseOrigin(request: ChooseOriginRequest, context: CallContext & CallContextExt): Promise<DeepPartial<Origin>>;
   /** Returns the origin that an experiment was launched with. NOT_FOUND if it had none. */
@@ -6921,6 +7282,11 @@ export interface ProxyServiceClient<CallOptionsExt = {}> {
     request: DeepPartial<SetLabelsRequest>,
     options?: CallOptions & CallOptionsExt,
   ): Promise<AlphaEvolveExperiment>;
+  /** Notes whether a run's gain is real, for everyone who reads its summary. */
+  recordVerification(
+    request: DeepPartial<RecordVerificationRequest>,
+    options?: CallOptions & CallOptionsExt,
+  ): Promise<Verification>;
   /** Picks an experiment's best and most varied programs, for LaunchExperiment on any proxy. */
   chooseOrigin(request: DeepPartial<ChooseOriginRequest>, options?: CallOptions & CallOptionsExt): Promise<Origin>;
   /** Returns the origin that an experiment was launched with. NOT_FOUND if it had none. */
