@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import functools
 import itertools
 import re
 import symtable
@@ -14,6 +15,8 @@ from ae_grpc.judge.setup import SeedPart
 from ae_grpc.task.evaluators import python_tree
 
 _IMPORT = re.compile(rb"^[ \t]*(?:from[ \t]+([\w.]+)[ \t]+import|import[ \t]+([\w., \t]+))", re.M)
+# Planning, the trial and screening all read the seed, and a large one is slow to parse.
+tree_of = functools.lru_cache(maxsize=8)(python_tree)
 
 
 def imported_by(sources: Iterable[bytes]) -> list[str]:
@@ -38,7 +41,7 @@ def package_roots(seed: Collection[str], others: Collection[str]) -> list[str]:
 
 def parsed(path: str, text: str) -> ast.Module | None:
     """Returns None unless it is valid Python."""
-    return python_tree(text) if path.lower().endswith(".py") else None
+    return tree_of(text) if path.lower().endswith(".py") else None
 
 
 def block_lines(text: str) -> list[range]:
@@ -51,8 +54,12 @@ def block_lines(text: str) -> list[range]:
 
 
 def parts_of(seed: dict[str, str]) -> dict[str, SeedPart]:
-    trees = {path: parsed(path, text) for path, text in seed.items()}
-    return {path: _part(tree, block_lines(seed[path])) for path, tree in trees.items() if tree}
+    return {path: part for path, text in seed.items() if (part := _part_of(path, text))}
+
+
+@functools.lru_cache(maxsize=64)  # Each evaluator and each trial asks, and a large file is slow.
+def _part_of(path: str, text: str) -> SeedPart | None:
+    return _part(tree, block_lines(text)) if (tree := parsed(path, text)) else None
 
 
 def _part(tree: ast.Module, blocks: list[range]) -> SeedPart:
