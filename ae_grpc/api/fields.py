@@ -54,7 +54,7 @@ def layout_problem(content: pb.AlphaEvolveProgramContent) -> str:
         escapes = {"", ".", ".."} & set(path.split("/")) or "\\" in path or path[1:2] == ":"
         if escapes or not path.isprintable() or len(path) > MAX_PATH:
             return f"{path[:MAX_PATH]!r} is not a plain relative path"
-    taken = {str(folder) for path in paths for folder in PurePosixPath(path).parents}
+    taken = {str(folder) for p in paths if "/" in p for folder in PurePosixPath(p).parents}
     for path in paths:
         if path in taken:
             return f"the path {path!r} is used twice"

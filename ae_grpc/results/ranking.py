@@ -77,15 +77,21 @@ class Standing:
     def after(self, program: pb.AlphaEvolveProgram) -> Self:
         """Returns the standing once this result is in, as the proxy would give it."""
         new, old = fitness(program, self.metric), fitness(self.best, self.metric)
-        ours, theirs = (tie_break(each.name, self.seed.name) for each in (program, self.best))
-        wins_tie = new is not None and new == old and ours < theirs
-        leads = wins_tie or beats(program, self.best, self.metric)
+        if new is None or new != old:
+            leads = _is_gain(new, old)
+        else:
+            leads = tie_break(program.name, self.seed.name) < tie_break(
+                self.best.name, self.seed.name
+            )
         return replace(self, best=program) if leads else self
 
 
 def beats(challenger: pb.AlphaEvolveProgram, holder: pb.AlphaEvolveProgram, metric: str) -> bool:
     """Whether it scores better. A tie is no gain."""
-    new, old = fitness(challenger, metric), fitness(holder, metric)
+    return _is_gain(fitness(challenger, metric), fitness(holder, metric))
+
+
+def _is_gain(new: float | None, old: float | None) -> bool:
     return new is not None and (old is None or new > old)
 
 

@@ -45,6 +45,7 @@ class Tally:
         self._began = time.monotonic() - seconds_in(standing.summary.spending.wall_time)
         self.records = [standing.best]
         self.causes: Counter[str] = Counter()
+        self._seed_scores = scores_of(standing.seed.evaluation)
         self._ties: int | None = 0  # None once any score has differed from the seed's.
 
     @property
@@ -89,12 +90,14 @@ class Tally:
         scoring = self.standing.summary.scoring
         if scoring.inferred:
             follow_results(scoring, program.evaluation)
-        if beats(program, self.standing.best, self.standing.metric):
+        holder, self.standing = self.standing.best, self.standing.after(program)
+        if self.standing.best is program:
+            if not beats(program, holder, self.standing.metric):
+                self.records.pop()  # It has won a tie.
             self.records.append(program)
-        self.standing = self.standing.after(program)
-        self.records[-1] = self.standing.best  # It may have won a tie.
-        tied = scores_of(program.evaluation) == scores_of(self.standing.seed.evaluation)
-        self._ties = self._ties + 1 if tied and self._ties is not None else None
+        if self._ties is not None:
+            tied = scores_of(program.evaluation) == self._seed_scores
+            self._ties = self._ties + 1 if tied else None
         if self._ties == min(_SUSPICIOUS_TIES, max(2, self.budget)):
             return (
                 f"{self._ties} candidates scored exactly as the seed did. The evaluator may not be "
