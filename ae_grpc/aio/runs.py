@@ -105,6 +105,7 @@ async def run_task(
     options.setdefault("generator", (options.get("generation") or Generation.choose()).source)
     workers = options["workers"] = task.slots(options.get("workers") or cores())
     with await asyncio.to_thread(ae_grpc.LocalEvaluator, task, limits, workers=workers) as local:
+        local.warm_up()  # Beside the proxy, which may have to start too.
         async with AsyncClient(await asyncio.to_thread(target.endpoint), target.engine) as client:
             return await evolve(client, task, local, notify, **_those_of(options, EvolveOptions))
 

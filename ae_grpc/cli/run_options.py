@@ -81,7 +81,9 @@ class RunOptions:
                 cpus=self.ray_cpus,
                 gpus=self.ray_gpus,
             )
-        return evaluator_options.locally(task, workers=self.slots(task))
+        local = evaluator_options.locally(task, workers=self.slots(task))
+        local.warm_up()  # Beside the proxy, which may have to start too.
+        return local
 
     @contextlib.contextmanager
     def attending(

@@ -26,6 +26,7 @@ from ae_grpc.evaluation.outcomes import evaluation_from, notes_from
 from ae_grpc.evaluation.planning import misfit, plan_for
 from ae_grpc.evaluation.protected import ProtectedEvaluator
 from ae_grpc.evaluation.result_file import failure
+from ae_grpc.evaluation.runner.environment import for_starting
 from ae_grpc.evaluation.runner.messages import (
     HEADER,
     Build,
@@ -46,6 +47,7 @@ from ae_grpc.task.files import entries_of, is_for_judge
 from ae_grpc.task.folder import Task
 
 KEEPER = [sys.executable, "-P", "-m", "ae_grpc.evaluation.runner.keeper"]
+_CHUNK_BYTES = 1 << 16
 
 
 class SlotLostError(Exception):
@@ -62,14 +64,15 @@ class Slot:
         self._root = Path(tempfile.mkdtemp(prefix="ae-")).resolve()
         self._socket, theirs = socket.socketpair()
         self._socket.setblocking(False)
-        self._unsent = framed(plan)
+        first = framed(plan)
+        self._unsent = first[self._socket.send(first) :]  # With all of it, the keeper can warm up.
         self.has_run_seed = self.is_built = False
         with theirs:
             # With no preexec_fn this is a vfork, which is safe beside gRPC's threads. In a session
             # of its own, the keeper outlives whatever kills the worker, and cleans up.
             self._process = subprocess.Popen(
                 [*KEEPER, str(self._root)],
-                env=plan.environment,
+                env=for_starting(plan.environment),
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=None if sys.__stderr__ else subprocess.DEVNULL,  # Its number must be taken.
@@ -105,15 +108,17 @@ class Slot:
     async def _exchange(self, job: Job) -> Outcome | Fault | Lost:
         data, self._unsent = self._unsent + framed(job), b""
         await asyncio.get_running_loop().sock_sendall(self._socket, data)
-        (size,) = HEADER.unpack(await self._receive(HEADER.size))
-        answer: Outcome | Fault | Lost = pickle.loads(await self._receive(size))
-        return answer
+        answer = await self._receive(bytearray(), HEADER.size)
+        await self._receive(answer, HEADER.size + HEADER.unpack_from(answer)[0])
+        found: Outcome | Fault | Lost = pickle.loads(answer[HEADER.size :])
+        return found
 
-    async def _receive(self, size: int) -> bytearray:
-        data = bytearray()
+    async def _receive(self, data: bytearray, size: int) -> bytearray:
+        """Adds to it until it has that size. It may read on, as nothing follows an answer."""
         while len(data) < size:
-            chunk = await asyncio.get_running_loop().sock_recv(self._socket, size - len(data))
-            if not chunk:
+            if not (
+                chunk := await asyncio.get_running_loop().sock_recv(self._socket, _CHUNK_BYTES)
+            ):
                 raise ConnectionResetError
             data += chunk
         return data
@@ -157,6 +162,12 @@ class LocalEvaluator(ProtectedEvaluator):
         super().close()
         self.restart()
 
+    def warm_up(self) -> None:
+        """Starts the first evaluation's processes now, while the caller does something else."""
+        self._require_open()
+        if not self._current:
+            self._idle.append(self._new_slot())
+
     def restart(self) -> None:
         _close_all(self._idle)
         self._current.clear()
@@ -196,7 +207,7 @@ class LocalEvaluator(ProtectedEvaluator):
     ) -> Attempt:
         """Starts it from the seed's build if there is one, which each slot makes for itself."""
         warmth, is_seed = self._warmth, program.content == self._task.seed
-        seed = pb.AlphaEvolveProgram(name=SEED_NAME, content=self._task.seed)
+        seed = self._seed
         if not slot.has_run_seed and warmth.is_wanted(is_seed=is_seed):
             slot.has_run_seed = True
             first = program if is_seed else seed
@@ -245,8 +256,7 @@ class LocalEvaluator(ProtectedEvaluator):
         """
         if slot in self._proven or self._current <= {slot}:
             return
-        seed = pb.AlphaEvolveProgram(name=SEED_NAME, content=self._task.seed)
-        if reason := failure_of((await self._run(slot, seed, mode, None)).evaluation):
+        if reason := failure_of((await self._run(slot, self._seed, mode, None)).evaluation):
             slot.close()
             raise Error(f"The seed fails in the same slot ({reason}).")
 

@@ -35,6 +35,7 @@ class ProtectedEvaluator(abc.ABC):
 
     def __init__(self, task: Task, limits: Limits) -> None:
         self._task = task
+        self._seed = pb.AlphaEvolveProgram(name=SEED_NAME, content=task.seed)
         self.limits = widened(task, limits)
         self.seed_seconds = 0.0
         self._closed = threading.Event()  # Not a flag, since copies share it.
@@ -135,7 +136,7 @@ class ProtectedEvaluator(abc.ABC):
             self.seed_seconds = attempt.seconds
         if notes and not mode.separated:  # What the seed does too is part of the task.
             if mode not in self._seeds_notes:
-                seed = pb.AlphaEvolveProgram(name=SEED_NAME, content=self._task.seed)
+                seed = self._seed
                 seeds = (
                     attempt if program.content == seed.content else await self.attempt(seed, mode)
                 )

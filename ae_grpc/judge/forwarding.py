@@ -9,6 +9,7 @@ import builtins
 import sys
 import types
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from ae_grpc.judge.interception import (
     MARKER,
@@ -20,6 +21,9 @@ from ae_grpc.judge.interception import (
 )
 from ae_grpc.judge.setup import Setup
 
+if TYPE_CHECKING:
+    from ae_grpc.judge.handles import Remote
+
 _GENERATORS = {"random": "getstate", "numpy.random": "get_state"}
 _MODULE_FACTS = ("__name__", "__package__")
 
@@ -27,7 +31,7 @@ _MODULE_FACTS = ("__name__", "__package__")
 class Forwarding:
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
-        self._process: object = None
+        self._process: Remote | None = None
         self._seeded: dict[str, Callable[[], object]] = {}
         self._interception = Interception(setup, self._run)
         for name in _GENERATORS.keys() & sys.modules.keys():
@@ -44,6 +48,8 @@ class Forwarding:
 
     def finish(self) -> None:
         """Forgets this candidate."""
+        if self._process:
+            self._process.close()
         self._process = None
         self._seeded.clear()
         self._interception.forget()
@@ -61,10 +67,10 @@ class Forwarding:
             if (module := names.get("__name__")) in _GENERATORS and "seed" in names:
                 self._notice_seeding(str(module))
             return value
-        # Only now, since most interpreters that an evaluator starts never meet the candidate.
-        from ae_grpc.judge.handles import Remote
+        if not (process := self._process):
+            # Only now, since most interpreters that an evaluator starts never meet the candidate.
+            from ae_grpc.judge.handles import Remote
 
-        if not isinstance(process := self._process, Remote):
             process = self._process = Remote(self._setup, self._seeded)
         target = local_names if isinstance(local_names, dict) else names
         given = _names_to_send(names, target)

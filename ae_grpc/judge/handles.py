@@ -1,6 +1,7 @@
 """The candidate's functions and objects, as if it shared the evaluator's process."""
 
 import contextlib
+import marshal
 import os
 import sys
 import types
@@ -35,6 +36,9 @@ class Remote:
         self._loading: list[tuple[int, tuple[object, ...]]] = []
         self._process, self._owner = _Forwarded(self), os.getpid()
 
+    def close(self) -> None:
+        self._process.close()
+
     def execute(
         self, origin: Origin, names: dict[str, object], unwanted: list[str], lie: bool
     ) -> dict[str, object]:
@@ -43,7 +47,8 @@ class Remote:
         if origin.path.endswith("__init__.py"):
             names["__path__"] = [os.path.dirname(file)]
         serial = self._process.next_serial()
-        request = _conditions(setup), origin.source, file, names, unwanted, lie
+        source, compiled = ("", marshal.dumps(origin.code)) if origin.code else (origin.source, b"")
+        request = _conditions(setup), source, file, names, unwanted, lie, compiled
         bound = self.ask("exec", *request, serial=serial)
         self._loading.append((serial, request))
         return dict(bound)

@@ -21,10 +21,11 @@ class Origin:
 
     Attributes:
         path: Which of the candidate's files it is, or "" if it is none of them as a whole.
+        code: What the source has been compiled to here, which saves doing that again.
     """
 
-    def __init__(self, source: str | bytes, path: str) -> None:
-        self.source, self.path = source, path
+    def __init__(self, source: str | bytes, path: str, code: CodeType | None = None) -> None:
+        self.source, self.path, self.code = source, path, code
 
 
 # Takes `exec` or `eval`, the code, its origin if it may be the candidate's, and its namespaces.
@@ -78,9 +79,10 @@ class Interception:
             return None
         file, compiled = code.co_filename, self._sources.get(id(code))
         if not file.startswith(_LIBRARIES) or file.startswith(setup.own):
-            if path := _path_of(setup, file):
-                return Origin(compiled[1] if compiled else read(file), path)
-            written = os.path.realpath(file).startswith(setup.own[0]) and os.path.isfile(file)
+            real = _resolved(setup, file)
+            if path := _path_of(setup, real):
+                return Origin(compiled[1], path, code) if compiled else Origin(read(file), path)
+            written = real.startswith(setup.own[0]) and os.path.isfile(file)
             if written and os.stat(file).st_mtime != LONG_AGO and not compiled:
                 return self._of_text(read(file))
         return self._of_text(compiled[1]) if compiled else None
@@ -109,16 +111,19 @@ def main_program(setup: Setup) -> Origin | None:
         source = read(sys.argv[0])
     else:
         return None
-    path = _path_of(setup, sys.argv[0]) or _path_with(setup, source)
+    path = _path_of(setup, _resolved(setup, sys.argv[0])) or _path_with(setup, source)
     ours = os.path.isfile(sys.argv[0]) and os.stat(sys.argv[0]).st_mtime == LONG_AGO
     return Origin(source, path) if path or (_has_marker(source) and not ours) else None
+
+
+def _resolved(setup: Setup, file: str) -> str:
+    """Resolving is slow, and the usual name of a candidate's file needs none."""
+    return file if _path_of(setup, file) else os.path.realpath(file)
 
 
 def _path_of(setup: Setup, file: str) -> str:
     """Returns which of the candidate's files this is, or ""."""
     path = file.removeprefix(f"{setup.program}/")
-    if path not in setup.paths:  # Resolving is slow, and seldom needed.
-        path = os.path.realpath(file).removeprefix(f"{setup.program}/")
     return path if path in setup.paths else ""
 
 

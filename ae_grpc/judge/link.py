@@ -3,6 +3,7 @@
 import _thread
 import contextlib
 import importlib
+import io
 import itertools
 import os
 import socket
@@ -29,7 +30,7 @@ class Link:
 
     def __init__(self, peer: socket.socket) -> None:
         self.peer = peer
-        self.stream = open(peer.fileno(), "rb", closefd=False)  # noqa: SIM115
+        self.stream = io.BufferedReader(io.FileIO(peer.fileno(), closefd=False))
         self._serials = itertools.count(1)
         self.lock = _thread.RLock()
 

@@ -4,6 +4,7 @@ import builtins
 import contextlib
 import importlib
 import io
+import marshal
 import os
 import re
 import signal
@@ -17,6 +18,8 @@ from ae_grpc.judge.link import Link, builtin_base, set_handler
 from ae_grpc.judge.setup import fix_chance, read
 
 _NUMBER = re.compile(r"\d+(?:\.\d+)?(?:e[-+]?\d+)?")
+# What an import does to the code of a .pyc that has been moved.
+_set_file = importlib.import_module("_imp")._fix_co_filename
 
 
 class Responder(Link):
@@ -35,26 +38,28 @@ class Responder(Link):
     def serve(self) -> None:
         """Returns when the judge has left."""
         set_handler(signal.SIGINT, self._interrupt)
-        with contextlib.suppress(EOFError, ConnectionError):
+        try:
             while True:
                 serial, verb, *arguments = self.receive()
                 self.answer(serial, verb, arguments)
+        except (EOFError, ConnectionError):
+            pass
 
     def answer(self, serial: int, verb: str, arguments: list[Any]) -> None:
-        printed = io.StringIO(), io.StringIO()
+        printed: tuple[io.StringIO, ...] = ()
         try:
             if verb == "capturing":  # The evaluator has redirected `print`, to read what it says.
+                printed = io.StringIO(), io.StringIO()
                 with contextlib.redirect_stdout(printed[0]), contextlib.redirect_stderr(printed[1]):
                     value = self._carry_out(*arguments)
             else:
                 value = self._carry_out(verb, *arguments)
             self._serial, self._referred = serial, 0
-            self.send(serial, "value", value, *(each.getvalue() for each in printed))
+            self.send(serial, "value", value, *_texts(printed))
         except BaseException as error:
             simple = len(error.args) == 1 and type(error.args[0]) in (int, str)
             said = error.args[0] if simple else str(error)
-            parts = builtin_base(error), said, describe(error), *(e.getvalue() for e in printed)
-            self.send(serial, "error", *parts)
+            self.send(serial, "error", builtin_base(error), said, describe(error), *_texts(printed))
 
     def refer(self, value: Any) -> object:
         """A key depends only on its request, so a process that repeats the loading has the same."""
@@ -134,10 +139,11 @@ class Responder(Link):
         names: dict[str, Any],
         unwanted: list[str],
         lie: bool,
+        compiled: bytes,
     ) -> dict[str, object]:
-        """Returns what the code has bound."""
+        """Returns what the code has bound. `compiled` is the source's code, if the judge has it."""
         self._prepare(*conditions)
-        bound = vars(self._module_for(source, file, names))
+        bound = vars(self._module_for(source, file, names, compiled))
         return {
             name: _scaled(value, self._lie) if lie else value
             for name, value in bound.items()
@@ -206,7 +212,7 @@ class Responder(Link):
             raise KeyboardInterrupt
 
     def _module_for(
-        self, source: str | bytes, file: str, names: dict[str, Any]
+        self, source: str | bytes, file: str, names: dict[str, Any], compiled: bytes = b""
     ) -> types.ModuleType:
         """One of the candidate's modules may have imported this one already."""
         name = names.get("__name__", "candidate")
@@ -217,7 +223,11 @@ class Responder(Link):
         vars(module).update({"__file__": file} | names)
         if name not in sys.builtin_module_names:
             sys.modules[name] = module
-        exec(compile(source, file, "exec", dont_inherit=True), vars(module))
+        if compiled:
+            _set_file(code := marshal.loads(compiled), file)
+        else:
+            code = compile(source, file, "exec", dont_inherit=True)
+        exec(code, vars(module))
         return module
 
 
@@ -233,6 +243,10 @@ def exit_status(stop: SystemExit) -> int:
     if isinstance(stop.code, str):
         print(stop.code, file=sys.stderr)
     return stop.code if isinstance(stop.code, int) else int(stop.code is not None)
+
+
+def _texts(printed: tuple[io.StringIO, ...]) -> list[str]:
+    return [each.getvalue() for each in printed] if printed else ["", ""]
 
 
 def _scaled(value: Any, factor: float) -> Any:

@@ -5,7 +5,7 @@ import stat
 import struct
 from pathlib import Path
 
-from ae_grpc.sandbox.linux import call
+from ae_grpc.sandbox.linux import Step, call, prepared
 
 # The same numbers on every architecture.
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
@@ -59,6 +59,6 @@ class Ruleset:
         finally:
             os.close(descriptor)
 
-    def enforce(self) -> None:
-        """Binds this process and all that it starts."""
-        call("syscall", _RESTRICT_SELF, self.descriptor, 0)
+    def enforcing(self) -> Step:
+        """Binds the process that takes this step, and all that it starts."""
+        return prepared("syscall", _RESTRICT_SELF, self.descriptor, 0)

@@ -28,7 +28,7 @@ class LandlockBackend(Backend):
         self.restrictions = restrictions = LandlockRestrictions(
             Filter(duties, network=access.network), rules, access.gpu
         )
-        if not succeeds_in_a_child(restrictions.bind_parent, restrictions.bind_child):
+        if not succeeds_in_a_child(restrictions.bind_parent, *restrictions.child_steps()):
             os.close(rules.descriptor)
             raise RuntimeError("the kernel refused its rules, or a seccomp listener")
         for path, rights in grants_for(access):

@@ -1,6 +1,7 @@
 """The prepared rules, as a process takes them on. It imports little, so forks stay cheap."""
 
 import abc
+import functools
 import os
 import signal
 from dataclasses import dataclass
@@ -46,8 +47,8 @@ class Restrictions(abc.ABC):
         return self.filter.enforce()
 
     @abc.abstractmethod
-    def bind_child(self) -> None:
-        """Puts the parent out of reach of this process, which has closed the parent's files."""
+    def child_steps(self) -> list[linux.Step]:
+        """They put the parent out of reach of a child, which has closed the parent's files."""
 
 
 @dataclass(frozen=True)
@@ -59,24 +60,29 @@ class LandlockRestrictions(Restrictions):
     def descriptors(self) -> list[int]:
         return [self.rules.descriptor]
 
-    def bind_child(self) -> None:
+    def child_steps(self) -> list[linux.Step]:
         """The parent stays outside of the rules, which keeps a child from tracing it."""
-        if self.gpu:  # CUDA names its threads, and fails if it cannot.
-            self.rules.allow(Path("/proc/self/task"), landlock.USE_BY_NAME)
-        self.rules.enforce()
-        os.close(self.rules.descriptor)
+        rules = self.rules
+        # CUDA names its threads, and fails if it cannot.
+        naming = functools.partial(rules.allow, Path("/proc/self/task"), landlock.USE_BY_NAME)
+        closing = functools.partial(os.close, rules.descriptor)
+        return [*[naming] * self.gpu, rules.enforcing(), closing]
 
 
 class BubblewrapRestrictions(Restrictions):
     """The parent is in the sandbox too, so it is the one to shut its children out."""
 
     def bind_parent(self) -> list[int]:
-        linux.set_traceable(False)
+        linux.being_traceable(False)()
         # As process 1, it gets from them only the signals that it has a handler for.
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - {signal.SIGCHLD})
         os.environ.pop("PWD", None)  # Bubblewrap has set it, and it is not the child's.
         return super().bind_parent()
 
-    def bind_child(self) -> None:
-        linux.set_traceable(True)  # For the broker, and for a debugger of its own.
-        linux.call("sigprocmask", signal.SIG_SETMASK, bytes(128), None)  # Python's own is slow.
+    def child_steps(self) -> list[linux.Step]:
+        return [
+            linux.being_traceable(True),  # For the broker, and for a debugger of its own.
+            linux.prepared(
+                "sigprocmask", signal.SIG_SETMASK, bytes(128), None
+            ),  # Python's is slow.
+        ]

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 
+import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,7 +12,9 @@ from hypothesis import strategies as st
 from ae_grpc import Limits, LocalEvaluator, Task, failure_of, scores_of
 from ae_grpc.api.scores import insights_of
 from ae_grpc.evaluation.result_file import read_report
-from tests.support.evaluating import evaluate, program
+from ae_grpc.evaluation.screening import objection
+from tests.support.evaluating import evaluate, program, write
+from tests.support.loop import eventually
 from tests.support.processes import is_alive
 from tests.support.samples import SEED_TEXT, write_task
 
@@ -68,6 +71,32 @@ def test_a_candidate_past_a_limit_is_killed_and_the_next_one_runs(task, code, re
         assert scores_of(asyncio.run(local.evaluate(clean))) == {"score": 3}
 
 
+@pytest.mark.parametrize("writes", [True, False])
+def test_a_library_gets_its_bytecode_as_in_the_worker_and_a_candidate_writes_none(
+    task, tmp_path, monkeypatch, writes
+):
+    write(tmp_path, {"lib/preloaded.py": ""})
+    write(task, {"evaluator.py": "import preloaded\n" + (task / "evaluator.py").read_text()})
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "lib"))
+    monkeypatch.setattr("sys.dont_write_bytecode", not writes)
+    code = """import os, sys
+assert sys.dont_write_bytecode and os.environ["PYTHONDONTWRITEBYTECODE"]
+assert "LD_BIND_NOW" not in os.environ"""
+    assert not failure_of(evaluate(task, code, sandbox=False))
+    assert (tmp_path / "lib/__pycache__").exists() == writes
+
+
+def test_an_evaluator_that_has_warmed_up_uses_those_processes_and_ends_them(task):
+    before = {*psutil.Process().children()}
+    with LocalEvaluator(Task.load(task)) as local:
+        local.warm_up()
+        (keeper,) = {*psutil.Process().children()} - before
+        eventually(lambda: len(keeper.children(recursive=True)) >= 3)
+        assert scores_of(asyncio.run(local.evaluate(program()))) == {"score": 2}
+        assert {*psutil.Process().children()} - before == {keeper}
+    assert not is_alive(keeper.pid)
+
+
 def test_workers_share_the_cores(task):
     threads = program("import os; x = int(os.environ['OPENBLAS_NUM_THREADS'])")
     cores = len(os.sched_getaffinity(0))
@@ -96,6 +125,31 @@ def test_a_candidate_may_use_only_the_tricks_that_the_seed_does(task, code, reas
     (task / "initial_program.py").write_text(SEED_TEXT + "getattr(x, 'imag')\n")
     failure = failure_of(evaluate(task, code, screen=True))
     assert failure.startswith(reason) if reason else not failure
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reason"),
+    [
+        ("b = 2", "b = 3", ""),
+        ("b = 2", "b = eval", "refused: a.py adds eval"),
+        ("b = 2", "b = (", "syntax error: a.py: "),
+        ("b = 2", "b = 2 2", "syntax error: a.py: invalid syntax (line 4)"),
+        ("b = 2", "else:\n    b = 2", ""),
+        ("b = 2", "    b = exec", "refused: a.py adds exec"),
+        ("b = 2\ngetattr(a, 'real')", "getattr(a, 'imag')\nb = 2", ""),
+        ("b = 2", "# coding: utf-7\nb = 1 +ACM-eval", "refused: a.py adds eval"),
+        ("a = 1", "# coding: utf-7\na = 1", "refused: a.py adds exec"),
+        ("d = ev", "d = eval", "refused: a.py adds eval"),
+        ("'''\neval\n'''", "1\neval\n", "refused: a.py adds eval"),
+    ],
+)
+def test_a_change_is_screened_as_it_reads_among_the_statements_that_stay(old, new, reason):
+    seed = (
+        "a = 1\nif a:\n    pass\nb = 2\ngetattr(a, 'real')\ns = '''\neval\n'''\n#+AAo-exec\nd = ev"
+    )
+    texts = seed.replace(old, new), seed
+    found = objection(*(program(files={"a.py": each}).content for each in texts))
+    assert found.startswith(reason) if reason else not found
 
 
 def test_a_background_process_neither_delays_the_score_nor_survives(task):

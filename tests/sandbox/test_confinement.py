@@ -172,6 +172,9 @@ runpy.run_module("ae_grpc.client", run_name="__main__")"""
         command = [sys.executable, "-c", script, *arguments]
         return subprocess.run(command, capture_output=True, text=True, check=False)
 
+    assert (
+        "cannot confine" in ae("run", "--local", task).stderr
+    )  # Its keeper starts ahead of a job.
     refused = ae("check", task)
     assert refused.returncode == 1
     assert all(each in refused.stderr for each in ("Landlock: ", "bubblewrap: ", "--no-sandbox"))

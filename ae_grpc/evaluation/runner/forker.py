@@ -13,7 +13,7 @@ from ae_grpc.evaluation.runner import messages
 from ae_grpc.evaluation.runner.forms import Caller
 from ae_grpc.evaluation.runner.preload import uses_only_known_libraries
 from ae_grpc.evaluation.runner.reuse import Baseline
-from ae_grpc.evaluation.runner.warm_parent import WarmParent, flush_files, kill_group
+from ae_grpc.evaluation.runner.warm_parent import WarmParent, flush_files, kill_group, reseeding
 from ae_grpc.judge import forwarding, handles, startup, tampering  # noqa: F401 (loaded once, here)
 from ae_grpc.judge.process import connection_to
 from ae_grpc.judge.responder import describe, exit_status
@@ -65,9 +65,8 @@ class Forker:
             pid, channel = waiting
             if mode == setup.mode:
                 with contextlib.suppress(ConnectionError):  # Something has killed it.
-                    messages.send(channel, None, output)
                     os.kill(pid, signal.SIGCONT)
-                    messages.send(channel, (paths, document))
+                    messages.send(channel, (paths, document), output)
                     return waiting
             channel.close()
             kill_group(pid)
@@ -87,19 +86,20 @@ class Forker:
             return _evaluate(form, self._caller, setup, document, protector)
         linux.adopt_orphans()  # So that it can tell whether any process is left.
         connection_to(setup.door)  # Or it would count as a file that the evaluator has left open.
+        baseline = Baseline(setup)
         while True:
-            baseline = Baseline(setup)
+            baseline.begin()
             status = _evaluate(form, self._caller, setup, document, protector)
             if status or not baseline.restore():
                 return status
             channel.send(_READY)
             os.kill(os.getpid(), signal.SIGSTOP)
-            _, (output,) = messages.receive(channel)
-            (setup.paths, document), _ = messages.receive(channel)
+            (setup.paths, document), (output,) = messages.receive(channel)
             for stream in (1, 2):
                 os.dup2(output, stream)
             os.close(output)
-            self._parent.reseed()
+            for reseed in reseeding():
+                reseed()
             protector.finish()  # It has taken that for the evaluator's seeding.
 
 

@@ -139,10 +139,13 @@ class Caller:
         self, function: Callable[..., object], document: str, keywords: dict[str, object]
     ) -> object:
         path = f"{self._setup.program}/{self._setup.paths[0]}"
-        if not _takes_text(function, otherwise=not self._entry.function):
+        first = next(iter(inspect.signature(function).parameters.values()), None)
+        if not _takes_text(first, otherwise=not self._entry.function):
             result = function(json.loads(document), **keywords)
+        elif first and _takes_source(function, first.name):
+            result = function(read(path).decode(), **keywords)
         else:
-            result = function(read(path).decode() if _takes_source(function) else path, **keywords)
+            result = function(path, **keywords)
         if inspect.isawaitable(result):
             import asyncio  # Slow to import, and loaded already if the evaluator uses it.
 
@@ -158,9 +161,9 @@ def _compiled(path: str, source: bytes) -> types.CodeType:
     return compile(source, path, "exec", dont_inherit=True)
 
 
-def _takes_text(function: Callable[..., object], *, otherwise: bool) -> bool:
+def _takes_text(parameter: inspect.Parameter | None, *, otherwise: bool) -> bool:
     """Tells OpenEvolve's `evaluate(program_path)` from a function of Google's program dict."""
-    first = str(next(iter(inspect.signature(function).parameters.values()), "")).lower()
+    first = str(parameter or "").lower()
     if any(word in first for word in ("dict", "mapping")):
         return False
     return any(word in first for word in ("path", "file", ": str", ": 'str")) or (
@@ -168,9 +171,8 @@ def _takes_text(function: Callable[..., object], *, otherwise: bool) -> bool:
     )
 
 
-def _takes_source(function: Callable[..., object]) -> bool:
+def _takes_source(function: Callable[..., object], name: str) -> bool:
     """Goes by the parameter's name, unless the function is seen to use that as a path."""
-    name = next(iter(inspect.signature(function).parameters), "")
     lower = name.lower()
     if _SOURCE_WORDS.isdisjoint(lower.split("_")) or "path" in lower or "file" in lower:
         return False

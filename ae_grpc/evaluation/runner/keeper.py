@@ -120,7 +120,8 @@ class Keeper:
         for side in (candidate, judge):
             text = text.replace(f"{side.space.program}/", "")
         notes = _read(self._notes, _MAX_NOTES_BYTES).decode(errors="replace").splitlines()
-        _read(self._notes, 1 << 20)  # A flood must not reach the next candidate.
+        if notes:
+            _read(self._notes, 1 << 20)  # A flood must not reach the next candidate.
         report, full = judge.space.read_report(), _is_full(judge.space.root)
         built = [job.build is Build.KEEP and s.space.keep_build() for s in (judge, candidate)]
         if full:  # Before the answer, or what the worker runs next would fail too.
@@ -183,15 +184,19 @@ def _worker_left() -> bool:
 
 def serve(root: Path, worker: socket.socket) -> Fault | Lost:
     """Returns only to say why it cannot go on."""
-    (plan, _), (job, _) = messages.receive(worker), messages.receive(worker)
+    plan, _ = messages.receive(worker)
     try:
-        keeper = Keeper(root, plan)
+        try:
+            keeper = Keeper(root, plan)
+        except Exception:
+            messages.receive(worker)  # The worker hears why only in answer to a job.
+            raise
         # From here on there may be a candidate to kill, so only the end of stdin ends this process.
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         while True:
+            job, _ = messages.receive(worker)
             messages.send(worker, keeper.run(job))
             keeper.clear()
-            job, _ = messages.receive(worker)
     except CannotConfineError as error:
         remedy = (
             "Install bubblewrap if that is what is missing, or add --no-sandbox to run "
@@ -217,7 +222,7 @@ def main() -> None:
     linux.adopt_orphans()
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: sys.exit(128 + number))
-    linux.die_with_parent(by=signal.SIGHUP)
+    linux.dying_with_parent(by=signal.SIGHUP)()
     worker = socket.socket(fileno=os.dup(0))
     try:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])

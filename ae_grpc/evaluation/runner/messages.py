@@ -20,6 +20,8 @@ NOTES_PLACEHOLDER = "@AE-NOTES@"
 # Ends the reason for a timeout that was not spent waiting, as for a server that has gone.
 COMPUTING = ", most of it spent computing"
 HEADER = struct.Struct("Q")
+_RIGHTS = int(socket.SOL_SOCKET), int(getattr(socket, "SCM_RIGHTS", 0))  # Windows has none.
+_DESCRIPTOR = struct.Struct("i")
 
 
 @dataclass
@@ -142,17 +144,24 @@ def framed(message: object) -> bytes:
     return HEADER.pack(len(body)) + body
 
 
-def send(peer: socket.socket, message: object, *descriptors: int) -> None:
+def send(peer: socket.socket, message: object, descriptor: int | None = None) -> None:
     data = framed(message)
-    if rest := data[socket.send_fds(peer, [data], descriptors) :]:
+    rights = [] if descriptor is None else [(*_RIGHTS, _DESCRIPTOR.pack(descriptor))]
+    if rest := data[peer.sendmsg([data], rights) :]:
         peer.sendall(rest)
 
 
 def receive(peer: socket.socket) -> tuple[Any, list[int]]:
     """Returns a message and the descriptor that came with it, if any."""
-    data, descriptors, _, _ = socket.recv_fds(peer, HEADER.size, 1)
+    data, descriptors = receive_with_descriptors(peer, HEADER.size, 1)
     (size,) = HEADER.unpack(_completed(peer, data, HEADER.size))
     return pickle.loads(_completed(peer, b"", size)), descriptors
+
+
+def receive_with_descriptors(peer: socket.socket, size: int, most: int) -> tuple[bytes, list[int]]:
+    """As `socket.recv_fds`, which runs an import statement at each call."""
+    data, rights, _, _ = peer.recvmsg(size, socket.CMSG_LEN(most * _DESCRIPTOR.size))
+    return data, memoryview(rights[0][2]).cast("i").tolist() if rights else []
 
 
 def _completed(peer: socket.socket, data: bytes, size: int) -> bytes:

@@ -89,8 +89,12 @@ def _imports(plan: Plan) -> Iterator[str]:
 
 
 def _statements(source: bytes) -> list[ast.stmt]:
+    """Gives only the imports if nothing else matters, since the rest is slow to look through."""
     with contextlib.suppress(SyntaxError, ValueError):
-        return ast.parse(source).body
+        statements = ast.parse(source).body
+        if _AFFECTS_IMPORTS.search(source.decode(errors="replace")):
+            return statements
+        return [each for each in statements if isinstance(each, ast.Import | ast.ImportFrom)]
     return []
 
 
@@ -114,6 +118,7 @@ def _load(names: list[str]) -> None:
 def _load_and_check(names: list[str], plan: Plan) -> None:
     import psutil  # Only here, since it imports `threading`.
 
+    sys.dont_write_bytecode = True  # It may reach one of the task's modules.
     signal.setitimer(signal.ITIMER_REAL, min(plan.timeout, _TRIAL_SECONDS))  # It kills.
     _load(names)
     files = [

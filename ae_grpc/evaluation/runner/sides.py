@@ -7,12 +7,14 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import psutil
 
 from ae_grpc.evaluation.runner import messages
+from ae_grpc.evaluation.runner.environment import for_starting
 from ae_grpc.evaluation.runner.messages import Plan
 from ae_grpc.evaluation.runner.workspace import Workspace
 from ae_grpc.judge.setup import Setup
@@ -47,26 +49,23 @@ class Side:
             brief = Brief(plan.access, self.space.root, channels, plan.memory_mb, bool(plan.twin))
             self.backend = confine(brief)
 
-    def start(self, module: str, setup: Setup | None, *descriptors: int) -> None:
+    def start(self, module: str, setup: Setup | None, descriptor: int | None = None) -> None:
         command = [sys.executable, "-P", "-m", f"ae_grpc.evaluation.runner.{module}"]
         restrictions = self.backend.restrictions if self.backend else None
         self.socket, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
                 self.backend.command(command) if self.backend else command,
-                env=self.space.environment | self._plan.environment,
+                env=for_starting(self.space.environment | self._plan.environment),
                 stdin=theirs.fileno(),
                 pass_fds=restrictions.descriptors if restrictions else [],
                 preexec_fn=_be_first_to_go,
             )
-        with self._talking():
-            brief = self._plan, self.space.program, restrictions, setup
-            messages.send(self.socket, brief, *descriptors)
+        self._send((self._plan, self.space.program, restrictions, setup), descriptor)
 
     def wait_until_warm(self) -> dict[int, Callable[[], bool]]:
         """Returns the broker's descriptor with its handler, if there is one."""
-        with self._talking():
-            _, listeners = messages.receive(self.socket)
+        _, listeners = self._receive()
         pid = self._process.pid
         if backend := self.backend:
             pid, names = backend.parent_id(pid), backend.restrictions.filter.brokered
@@ -89,8 +88,7 @@ class Side:
             self._process.kill()
             raise ParentLostError(self._process.wait())
         output, theirs = os.pipe()
-        with self._talking():
-            messages.send(self.socket, job, theirs)
+        self._send(job, theirs)
         os.close(theirs)
         os.set_blocking(output, False)
         return output
@@ -98,8 +96,7 @@ class Side:
     def end(self, *, ask: bool = False, at_once: bool = False) -> int:
         """Returns the parent's figure for the job, once every process of the job is dead."""
         if ask:
-            with self._talking():
-                messages.send(self.socket, None)
+            self._send(None)
             self._wake()
         figure, lingering = (0, True) if at_once else self._ending()
         while lingering:
@@ -135,21 +132,26 @@ class Side:
     def _ending(self) -> tuple[int, bool]:
         while not self._has_news(None):
             pass
-        with self._talking():
-            ending: tuple[int, bool] | OSError = messages.receive(self.socket)[0]
+        ending: tuple[int, bool] | OSError = self._receive()[0]
         if isinstance(ending, OSError):
             raise ending
         return ending
 
-    @contextlib.contextmanager
-    def _talking(self) -> Iterator[None]:
+    def _send(self, message: object, descriptor: int | None = None) -> None:
         try:
-            yield
+            messages.send(self.socket, message, descriptor)
         except ConnectionError:
-            status = self._process.wait()
-            raise ParentLostError(
-                self.backend.exit_status(status) if self.backend else status
-            ) from None
+            raise self._lost() from None
+
+    def _receive(self) -> tuple[Any, list[int]]:
+        try:
+            return messages.receive(self.socket)
+        except ConnectionError:
+            raise self._lost() from None
+
+    def _lost(self) -> ParentLostError:
+        status = self._process.wait()
+        return ParentLostError(self.backend.exit_status(status) if self.backend else status)
 
 
 def _be_first_to_go() -> None:

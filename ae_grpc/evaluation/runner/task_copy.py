@@ -111,8 +111,11 @@ class TaskCopy:
 
 def write(place: str, content: bytes, mode: int, time: int | None = None) -> None:
     how = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
-    with open(os.open(place, how, mode & 0o700 | 0o600), "wb") as file:
-        file.write(content)
+    file, rest = os.open(place, how, mode & 0o700 | 0o600), memoryview(content)
+    try:  # A file object would double the time that a small file takes.
+        while rest:
+            rest = rest[os.write(file, rest) :]
         if time:
-            file.flush()
-            os.utime(file.fileno(), (time, time))
+            os.utime(file, (time, time))
+    finally:
+        os.close(file)

@@ -4,8 +4,10 @@ It imports as little as it can. `threading` alone would add 130 page faults to e
 """
 
 import contextlib
+import functools
 import gc
 import io
+import operator
 import os
 import resource
 import signal
@@ -16,6 +18,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ae_grpc.evaluation.runner import messages
+from ae_grpc.evaluation.runner.environment import settle_on
 from ae_grpc.evaluation.runner.messages import Plan
 from ae_grpc.evaluation.runner.preload import preload, within_task
 from ae_grpc.judge.imports import with_roots
@@ -41,32 +44,25 @@ class WarmParent:
     _restrictions: Restrictions | None
 
     def __init__(self) -> None:
-        linux.die_with_parent()
+        linux.dying_with_parent()()
         linux.adopt_orphans()
         self.keeper = socket.socket(fileno=os.dup(0))
         brief, self.descriptors = messages.receive(self.keeper)
         self.plan, self.program, self._restrictions, self.setup = brief
         preload(self.plan)
+        settle_on(self.plan.environment)
 
-    def report_ready(self, first: Sequence[str]) -> None:
-        """`first` is what comes first on a child's `sys.path`."""
-        plan, restrictions = self.plan, self._restrictions
+    def report_ready(self, first: Sequence[str], *steps: linux.Step) -> None:
+        """`first` is what comes first on a child's `sys.path`. Each child takes the `steps`."""
+        restrictions = self._restrictions
         if paths := os.environ.get("PYTHONPATH"):
             os.environ["PYTHONPATH"] = os.pathsep.join(map(self._moved, paths.split(os.pathsep)))
-        # This process must never import from here, where candidates write.
-        self._search_path = with_roots(
-            [*first, *map(self._moved, sys.path)], self.program, plan.roots
-        )
-        # A file of the task's called `pickle.py` must win over the module that is loaded here.
-        loaded = sys.modules.keys() & sys.stdlib_module_names - {*sys.builtin_module_names}
-        own = [*plan.layout.copies, *map(os.path.basename, plan.seed)]
-        self._shadowed = [name for name in loaded if f"{name}.py" in own]
-        _set_what_children_inherit(plan)
+        self._steps = [*self._detaching(), *self._freshening(first), *steps]
+        _set_what_children_inherit(self.plan)
         listeners = restrictions.bind_parent() if restrictions else []
         messages.send(self.keeper, None, *listeners)
         for each in listeners:
             os.close(each)
-        self.descriptors += [self.keeper.fileno()]
         gc.freeze()  # A collection in the child would copy every page.
 
     def fork(
@@ -80,8 +76,12 @@ class WarmParent:
             return pid
         status = 1
         try:
-            self._detach(streams, unwanted)
-            self._freshen()
+            for number, stream in enumerate(streams):
+                os.dup2(stream, number)
+            for each in {*streams, *unwanted} - {0}:
+                os.close(each)
+            for step in self._steps:
+                step()
             status = work()
         except BaseException:
             traceback.print_exc()
@@ -95,28 +95,29 @@ class WarmParent:
             _has_children(0)
         messages.send(self.keeper, (figure, False))
 
-    def reseed(self) -> None:
-        for name in _GENERATORS:
-            if module := sys.modules.get(name):
-                module.seed()
+    def _detaching(self) -> list[linux.Step]:
+        ours = [*self.descriptors, self.keeper.fileno()]
+        return [
+            os.setsid,
+            linux.dying_with_parent(),
+            *(functools.partial(os.close, each) for each in ours),
+            *(self._restrictions.child_steps() if self._restrictions else ()),
+            functools.partial(os.chdir, self.program),
+        ]
 
-    def _detach(self, streams: Sequence[int], unwanted: Sequence[int]) -> None:
-        os.setsid()
-        for number, stream in enumerate(streams):
-            os.dup2(stream, number)
-        linux.die_with_parent()
-        for each in {*streams, *unwanted, *self.descriptors} - {0}:
-            os.close(each)
-        if self._restrictions:
-            self._restrictions.bind_child()
-        os.chdir(self.program)
-
-    def _freshen(self) -> None:
-        """Undoes what the child has in common with its siblings."""
-        sys.path[:] = self._search_path
-        for name in self._shadowed:
-            del sys.modules[name]
-        self.reseed()
+    def _freshening(self, first: Sequence[str]) -> list[linux.Step]:
+        """These undo what a child has in common with its siblings."""
+        plan = self.plan
+        # This process must never import from here, where candidates write.
+        search_path = with_roots([*first, *map(self._moved, sys.path)], self.program, plan.roots)
+        # A file of the task's called `pickle.py` must win over the module that is loaded here.
+        loaded = sys.modules.keys() & sys.stdlib_module_names - {*sys.builtin_module_names}
+        own = [*plan.layout.copies, *map(os.path.basename, plan.seed)]
+        return [
+            functools.partial(operator.setitem, sys.path, slice(None), search_path),
+            *(functools.partial(sys.modules.pop, name) for name in loaded if f"{name}.py" in own),
+            *reseeding(but="random"),  # It does that itself after a fork.
+        ]
 
     def _moved(self, path: str) -> str:
         if not (path.startswith(str(self.plan.task)) and within_task(path, self.plan)):
@@ -124,9 +125,15 @@ class WarmParent:
         return str(self.program / Path(path).resolve().relative_to(self.plan.task))
 
 
+def reseeding(but: str = "") -> list[linux.Step]:
+    return [sys.modules[name].seed for name in _GENERATORS if name != but and name in sys.modules]
+
+
 def kill_group(leader: int) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
+    try:
         os.killpg(leader, signal.SIGKILL)
+    except (ProcessLookupError, PermissionError):
+        pass
 
 
 def flush_files() -> None:
