@@ -207,15 +207,14 @@ class LocalEvaluator(ProtectedEvaluator):
     ) -> Attempt:
         """Starts it from the seed's build if there is one, which each slot makes for itself."""
         warmth, is_seed = self._warmth, program.content == self._task.seed
-        seed = self._seed
         if not slot.has_run_seed and warmth.is_wanted(is_seed=is_seed):
             slot.has_run_seed = True
-            first = program if is_seed else seed
+            first = program if is_seed else self._seed
             cold = await self._run(slot, first, mode, timeout if is_seed else None, Build.KEEP)
             if is_seed:
                 return cold
         if slot.is_built and warmth.is_harmless is None:
-            warm = await self._run(slot, program if is_seed else seed, mode, None, Build.WARM)
+            warm = await self._run(slot, program if is_seed else self._seed, mode, None, Build.WARM)
             if warmth.compare(warm.evaluation) and is_seed:
                 return warm
         build = Build.WARM if slot.is_built and warmth.is_harmless else Build.COLD

@@ -136,10 +136,8 @@ class ProtectedEvaluator(abc.ABC):
             self.seed_seconds = attempt.seconds
         if notes and not mode.separated:  # What the seed does too is part of the task.
             if mode not in self._seeds_notes:
-                seed = self._seed
-                seeds = (
-                    attempt if program.content == seed.content else await self.attempt(seed, mode)
-                )
+                is_seed = program.content == self._task.seed
+                seeds = attempt if is_seed else await self.attempt(self._seed, mode)
                 self._seeds_notes[mode] = seeds.notes
             notes = tuple(each for each in notes if each not in self._seeds_notes[mode])
         return failure(notes[0], insights_of(attempt.evaluation)) if notes else attempt.evaluation

@@ -17,6 +17,7 @@ from typing import Any
 
 from ae_grpc.evaluation.runner.cascade import run_stages
 from ae_grpc.evaluation.runner.messages import Plan
+from ae_grpc.judge.process import end_like
 from ae_grpc.judge.setup import Setup, read
 from ae_grpc.task.entry import Cascade, Form, Gate
 
@@ -87,9 +88,7 @@ class Caller:
         command = self._entry.command or (sys.executable, self._file)
         status = subprocess.call([*command, *self._flags(), "--stage", str(number)])
         if status < 0:
-            with contextlib.suppress(OSError):  # SIGKILL has no handler to reset.
-                signal.signal(-status, signal.SIG_DFL)
-            signal.raise_signal(-status)
+            end_like(status)
         if status:  # What it may have left has passed no gate.
             with contextlib.suppress(OSError):
                 os.remove(self._setup.report)
