@@ -7,6 +7,7 @@ OLDEST := build/oldest
 GRPCURL := build/bin/grpcurl
 IMAGE := build/image
 NODE_MODULES := clients/node/node_modules/.package-lock.json
+AXE := tests/browser/node_modules/.package-lock.json
 GENERATORS := $(GENERATOR)/installed build/bin/protoc-gen-go $(NODE_MODULES)
 
 OLDEST_TESTS := tests/contract tests/proxy/store tests/proxy/leases tests/proxy/outbox tests/proxy/telemetry \
@@ -38,7 +39,7 @@ test-polyglot: install-dev examples $(GRPCURL) ## Test the Go and Node clients, 
 test-ray: install-dev ## Test on a two-node Ray cluster, which needs Linux's namespaces
 	$(PYTHON) -m pytest -o addopts= tests/ray
 
-test-browser: install-dev ## Test the dashboard, which needs Chromium on PATH
+test-browser: install-dev $(AXE) ## Test the dashboard, which needs Chromium and npm on PATH
 	$(PYTHON) -m pytest -o addopts= tests/browser
 
 test-deploy: install-dev ## Test the chart, its pods and the alerts, which needs root, helm and promtool
@@ -101,6 +102,9 @@ build/bin/protoc-gen-go: Makefile
 # It holds the generator of the Node stubs too.
 $(NODE_MODULES): clients/node/package-lock.json
 	cd clients/node && npm ci --loglevel error --no-audit --no-fund
+
+$(AXE): tests/browser/package-lock.json
+	cd tests/browser && npm ci --loglevel error --no-audit --no-fund
 
 $(GRPCURL):
 	GOBIN="$(CURDIR)/build/bin" go install github.com/fullstorydev/grpcurl/cmd/grpcurl@v1.9.3

@@ -2,7 +2,7 @@
 # The image has `ae` too, so a workers' image only adds its task: see docs/kubernetes.md.
 FROM python:3.13-slim AS build
 WORKDIR /src
-COPY pyproject.toml hatch_build.py README.md LICENSE ./
+COPY pyproject.toml README.md LICENSE ./
 COPY protos protos
 COPY ae_grpc ae_grpc
 COPY proxy proxy

@@ -170,8 +170,8 @@ async def write_report(
     allow_stale: bool = False,
 ) -> None:
     """Writes the dashboard as one file that works offline, with the notes in a Markdown file."""
-    from ae_grpc.dashboard import views  # Nothing else here needs it.
+    from ae_grpc.dashboard import report  # Nothing else here needs it.
 
     summary = await find_summary(client, experiment, allow_stale=allow_stale)
     notes = Path(markdown) if markdown else None
-    await views.write_report(client, summary, Path(output), notes, allow_stale=allow_stale)
+    await report.write_report(client, summary, Path(output), notes, allow_stale=allow_stale)

@@ -1,1 +1,1 @@
-"""One page for an experiment: live from a server on loopback, or saved as a file."""
+"""One page for experiments: live from a server on loopback, or one of them saved as a file."""

@@ -20,13 +20,16 @@ async def dashboard(
     experiment: ExperimentOrNewest = "",
     port: Annotated[int, typer.Option(help="Default: a free one.", min=0, max=65535)] = 0,
 ) -> None:
-    """Serve a live page of an experiment on this machine, until interrupted."""
-    summary = await find_summary(ae.client, experiment, allow_stale=True)
-    # The page should say that the proxy is down, and not stand still until it is back.
-    endpoint = dataclasses.replace(ae.client.endpoint, patience=3)
+    """Serve a live page of the experiments on this machine, until interrupted."""
+    home = ""
+    if experiment:
+        home = (await find_summary(ae.client, experiment, allow_stale=True)).experiment.name
+    # The page says that the proxy is down, and does not wait for it. Nor does it start a private
+    # one again, which would have other model settings than the next `ae run` may want.
+    endpoint = dataclasses.replace(ae.client.endpoint, patience=1, revive=None)
     async with (
-        AsyncClient(endpoint) as client,
-        serving(client, summary.experiment.name, port) as url,
+        AsyncClient(endpoint, ae.client.engine) as client,
+        serving(client, home, port) as url,
     ):
         ae.output.result({"url": url}, url)
         ae.output.notice("Open that in a browser. Ctrl-C stops it.")
