@@ -84,7 +84,8 @@ class Painter:
 def _lex(lexer: Lexer, text: str) -> Iterator[tuple[list[str], str]]:
     """Yields each line's pieces, with the kind of the piece that its line feed is in."""
     pieces: list[str] = []
-    for _, token, value in lexer.get_tokens_unprocessed(text.removesuffix("\n") + "\n"):
+    text = text.replace("\r\n", "\n").removesuffix("\n") + "\n"
+    for _, token, value in lexer.get_tokens_unprocessed(text):
         kind = _kind_of(token)
         for n, part in enumerate(value.split("\n")):
             if n:
@@ -97,7 +98,7 @@ def _lex(lexer: Lexer, text: str) -> Iterator[tuple[list[str], str]]:
 
 
 def _shown(line: str) -> str:
-    return printable(line.removesuffix("\n").removesuffix("\r"))
+    return printable(line).removesuffix("\n")
 
 
 @functools.cache

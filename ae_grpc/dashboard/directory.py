@@ -79,6 +79,7 @@ class Directory:
 
     async def summary(self, key: str) -> pb.ExperimentSummary:
         """Takes a key or, as in an address that someone has typed, a nickname or an ID."""
+        key = key or await self.home()  # With none at all, `find_experiment` says so.
         if key not in self._names:
             await self._all()
         if key not in self._names:

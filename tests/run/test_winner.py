@@ -37,7 +37,7 @@ def test_every_view_names_the_same_of_many_equals(ae, task, tmp_path):
     assert re.findall(r"prog-\S+", progress.read_text())[0] == nickname(best)
     ae("results", "report", "-o", tmp_path / "report.html")
     saved = re.search(r'id="saved"[^>]*>(.*?)</script>', (tmp_path / "report.html").read_text())
-    (point,) = (p for p in json.loads(saved[1])["points"] if best.endswith(p["id"]))
+    (point,) = (p for p in json.loads(saved[1])["programs"] if best.endswith(p["id"]))
     assert point["files"]
 
 

@@ -61,6 +61,6 @@ def test_program_show_and_the_dashboard_give_the_prompts_as_text(run, ae):
     assert "I will try x = 7." in full
     assert "\x1b" not in full
     url = ae.start("dashboard").stdout.readline().strip()
-    shown = requests.get(f"{url}programs/{first.name.rpartition('/')[2]}").json()["attempts"]
+    shown = requests.get(f"{url}api/attempts?program={first.name.rpartition('/')[2]}").json()
     assert "unusable" in shown[0]["headline"]
     assert shown[1]["transcript"][-1] == ["reply", rewrite("x = 7")]

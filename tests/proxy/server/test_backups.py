@@ -11,8 +11,8 @@ import sys
 import threading
 import zipfile
 
-import aiohttp
 import pytest
+import requests
 
 from ae_grpc import AsyncClient, Client, Endpoint, Error, Worker, errors
 from ae_grpc import v1alpha as pb
@@ -276,18 +276,10 @@ def test_the_dashboard_has_its_page_start_over_after_a_restore(local, tmp_path):
     file = download(local.client, tmp_path / "backup.zip")
     evaluate_all(local.client, name, score(1))
 
-    async def points_before_and_after():
-        async with (
-            AsyncClient(local.endpoint) as client,
-            serving(client, name, 0) as url,
-            aiohttp.ClientSession() as session,
-        ):
-            async with session.get(f"{url}events") as stream:
-                before = await stream.content.readline()
-                await asyncio.to_thread(set_back, local, file)
-                await stream.read()
-            async with session.get(f"{url}events") as stream:
-                after = await stream.content.readline()
-        return [len(json.loads(e.removeprefix(b"data: "))["points"]) for e in (before, after)]
-
-    assert loop.run(points_before_and_after()) == [2, 1]
+    with (
+        loop.entered(loop.call(AsyncClient, local.endpoint)) as client,
+        loop.entered(serving(client, name, 0)) as url,
+    ):
+        assert len(requests.get(f"{url}api/progress").json()["sample"]) == 2
+        set_back(local, file)
+        assert len(requests.get(f"{url}api/progress").json()["sample"]) == 1
