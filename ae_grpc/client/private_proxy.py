@@ -25,6 +25,7 @@ from ae_grpc.errors import Error, FailedPreconditionError, UnavailableError
 
 PATIENCE_SECONDS = 60
 POLL_SECONDS = 0.01
+_PASSING_SECONDS = 2
 _MAX_SOCKET_PATH = 100  # `sun_path` holds 104 bytes on macOS and 108 on Linux.
 
 
@@ -114,7 +115,7 @@ class PrivateProxy:
             with Client(self._endpoint()) as client:
                 if self._will_do(client.get_proxy_status().private_identity):
                     return False
-                client.stop_proxy(only_if_idle=True)
+                _stop_once_idle(client)
         except FailedPreconditionError:
             raise Error(
                 "The private proxy is busy, and was started with another version of ae-grpc, or "
@@ -172,6 +173,18 @@ class PrivateProxy:
         if self._upstream == "local":
             return f"{_digest(__version__)}:{_digest(repr(dataclasses.asdict(self._generation)))}"
         return _digest(repr([__version__, os.environ.get("GOOGLE_CLOUD_QUOTA_PROJECT")]))
+
+
+def _stop_once_idle(client: Client) -> None:
+    """Waits out a passing call, such as a dashboard's, which is no work that a stop would harm."""
+    deadline = time.monotonic() + _PASSING_SECONDS
+    while True:
+        try:
+            return client.stop_proxy(only_if_idle=True)
+        except FailedPreconditionError:
+            if time.monotonic() > deadline:
+                raise
+        time.sleep(5 * POLL_SECONDS)
 
 
 def _digest(text: str) -> str:

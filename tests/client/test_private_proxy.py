@@ -2,11 +2,13 @@
 
 import os
 import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import ae_grpc
+from ae_grpc.api.generation import Generation
 from ae_grpc.client.private_proxy import PrivateProxy
 from tests.support import faults, loop, samples
 from tests.support.samples import launch, lease, record, score
@@ -52,6 +54,14 @@ def test_the_log_of_a_proxy_that_crashed_is_kept():
     assert pid_of() != first
     assert folder.earlier_log_file.read_text().endswith("Its last words")
     assert "Its last words" not in folder.log_file.read_text()
+
+
+def test_a_passing_call_does_not_keep_other_model_settings_out():
+    with ae_grpc.connect() as client:
+        first, watch = client.get_proxy_status().pid, client.watch_experiment(launch(client))
+        next(watch)
+        threading.Timer(0.3, watch.close).start()
+        assert pid_of(generation=Generation(seed=7)) != first
 
 
 def test_other_credentials_restart_an_idle_proxy_and_are_refused_by_a_busy_one(google, monkeypatch):
