@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import calling, judging, operating, reading, running, survey, teams
+from benchmarks import calling, judging, operating, page, reading, running, survey, teams
 
 _ALL = (
     running.rate,
@@ -15,6 +15,7 @@ _ALL = (
     teams.teams,
     judging.calls_apart,
     operating.operations,
+    page.page,
     survey.survey,
     survey.lifecycle,
 )

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import time
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 from ae_grpc import v1alpha as pb
@@ -21,7 +21,7 @@ from ae_grpc.task.settings import read_text
 # A run is saved whole if its programs and, going by the seed, its source are within these.
 _MOST_PROGRAMS = SAMPLE_SIZE
 _MOST_SOURCE = 32_000_000
-# Of a larger one, these many of each kind are kept, within a smaller limit on the source.
+# A larger one keeps its leaders and ancestry, and these many of each other kind, while they fit.
 _KEPT = 20
 _KEPT_OF_A_CAUSE = 3
 _KEPT_SOURCE = 8_000_000
@@ -70,6 +70,7 @@ class _Gatherer:
         self._reader = reader
         self._painter = Painter(_COLOURED)
         self._programs: dict[str, View] = {}
+        self._size = 0  # Of those programs, in bytes.
         self._lines: dict[str, int] = {}  # Programs share most lines, so each is saved once.
 
     async def gather(self) -> View:
@@ -77,20 +78,17 @@ class _Gatherer:
         if not (seed_id := id_of(summary.seed.program.name)):
             raise Error(f"The experiment {reader.name} has no seed, so there is nothing to report.")
         seed = await reader.program(seed_id)
-        size = max(1, seed.content.ByteSize())
         count = 1 + summary.evaluated_count + summary.continuation.inherited_count
-        whole = count <= _MOST_PROGRAMS and count * size <= _MOST_SOURCE
+        whole = count <= _MOST_PROGRAMS and count * seed.ByteSize() <= _MOST_SOURCE
         first = [id_of(featured(summary)), id_of(summary.best.program.name) or seed_id]
         first += [id_of(summary.verification.program) or seed_id]
         saved = await self._answers([seed_id, *first], whole=whole)
         line = _ids(reversed(saved["ancestries"][first[0]]["line"]), reader.name)
         # The colours go to those that matter most.
         self._keep(seed)
-        wanted = [*first, *_notable(saved, line, reader.name)]
-        await self._fetch(wanted[: len(first) + _KEPT_SOURCE // size])
-        if whole:
-            async for each in self._every_result():
-                self._keep(each)
+        await self._fetch(first)
+        await self._fetch(_notable(saved, line, reader.name))
+        whole = whole and await self._keep_all()
         prompts = await asyncio.gather(*map(reader.attempts, line[:_KEPT]))
         return saved | {
             "attempts": dict(zip(line, prompts, strict=False)),
@@ -125,10 +123,11 @@ class _Gatherer:
         }
 
     async def _failures(self, *, whole: bool) -> View:
-        """Gives each cause the IDs of its programs, or of its newest."""
+        """Gives each cause the IDs of its programs, or the frequent ones those of their newest."""
         failures = await self._reader.failures()
-        for cause in failures["causes"]:
-            wanted = cause["count"] if whole else min(cause["count"], _KEPT_OF_A_CAUSE)
+        for rank, cause in enumerate(failures["causes"]):
+            examples = _KEPT_OF_A_CAUSE if rank < _KEPT else 0
+            wanted = cause["count"] if whole else min(cause["count"], examples)
             cause["programs"], page = [], ""
             while (missing := wanted - len(cause["programs"])) > 0:
                 found = await self._reader.search(cause=cause["cause"], page=page, size=missing)
@@ -140,21 +139,30 @@ class _Gatherer:
     async def _fetch(self, wanted: list[str]) -> None:
         wanted = [each for each in dict.fromkeys(wanted) if each not in self._programs]
         for start in range(0, len(wanted), _KEPT):
+            if start and self._size > _KEPT_SOURCE:
+                return
             some = map(self._reader.program, wanted[start : start + _KEPT])
             for each in await asyncio.gather(*some):
                 self._keep(each)
 
-    def _every_result(self) -> AsyncIterator[pb.AlphaEvolveProgram]:
+    async def _keep_all(self) -> bool:
+        """Says whether all did fit, since candidates may be far larger than their seed."""
         reader = self._reader
-        return reader.client.list_programs(
+        results = reader.client.list_programs(
             reader.name,
             state=ProgramState.Name(ProgramState.COMPLETED),
             allow_stale=reader.allow_stale,
             page_size=250,
         )
+        async for each in results:
+            if self._size > 2 * _MOST_SOURCE:
+                return False
+            self._keep(each)
+        return True
 
     def _keep(self, program: pb.AlphaEvolveProgram) -> None:
         if (key := id_of(program.name)) not in self._programs:
+            self._size += program.ByteSize()
             view = views.program(program, self._reader.summary.scoring, self._painter)
             for file in view["files"]:
                 file["spans"] = self._spans(file.pop("lines"))

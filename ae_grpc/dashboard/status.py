@@ -91,7 +91,7 @@ def _notices(summary: pb.ExperimentSummary) -> Iterator[str]:
         yield experiment.failure_reason
     yield summary.notice
     if _is_running(summary) and not summary.worker_count:
-        yield f"No worker is evaluating its candidates. `ae experiment run {name}` starts one."
+        yield f"No worker is at work. In the task's folder, `ae experiment run {name}` starts one."
     if summary.rejected_count:
         yield f"Results that upstream rejected: {summary.rejected_count:,}. See `ae proxy status`."
 

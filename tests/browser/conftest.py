@@ -6,9 +6,9 @@ from playwright.sync_api import expect
 import ae_grpc
 from ae_grpc.client.aio import AsyncClient
 from ae_grpc.dashboard.server import serving
+from benchmarks.chromium import chromium
 from tests.browser.runs import HOSTILE, a_run
 from tests.support import loop
-from tests.support.chromium import chromium
 
 
 @pytest.fixture(scope="session")

@@ -3,17 +3,17 @@ import { addressOf } from "./address.js";
 import { diff } from "./code.js";
 import { card, disclosure, empty, faint, h } from "./dom.js";
 import { gain, plural, spelling } from "./numbers.js";
-import { change, tag, tagsOf } from "./parts.js";
-import { Region } from "./region.js";
+import { change, tag, tagsOf } from "./marks.js";
+import { parts } from "./region.js";
 
 const OPEN = 8; // The steps with the greatest gains start open.
 
 export function ancestry(source) {
-  const region = new Region(h("div", { class: "part" }));
+  const [region] = parts(1);
   function refresh(place, status, chosenId) {
     if (!chosenId) return region.draw("", () => empty("There is no program yet."));
     return region.show({
-      subject: chosenId,
+      subject: chosenId, look: [status.best?.id, status.verification],
       load: () => source.ask("ancestry", { experiment: status.key, program: chosenId }),
       draw: (found) => steps(source, status, found),
     });
@@ -39,7 +39,7 @@ function steps(source, status, { line, cut }) {
         tagsOf(each, status), each.experiment !== status.key && tag(`in ${each.experiment.replace(/-\w+$/, "")}`)),
       gains[n] > 0 && h("progress", { value: gains[n] / gains[greatest[0]], "aria-label": "Its gain beside the greatest" }),
       h("span", { class: "number" }, change(each.scores[0], line[n - 1]?.scores[0], metric), " ", h("strong", {}, spell(each.scores[0])))),
-    n > 0 && disclosure({ open: greatest.indexOf(n) < OPEN }, "What changed", () => changes(n)));
+    n > 0 && disclosure({ id: `step-${each.id}`, open: greatest.indexOf(n) < OPEN }, "What changed", () => changes(n)));
 
   const length = faint(`${cut ? "The last " : ""}${plural(line.length - 1, "step")}, by ${metric.name}`);
   return card("ancestry", `How ${line.at(-1).nickname} came about`, length,

@@ -4,8 +4,8 @@ import { Chart } from "./chart.js";
 import { card, empty, h, select, svg, table } from "./dom.js";
 import { RUN_HEADINGS, runCells } from "./experiments.js";
 import { MEASURES, overlayFigure } from "./figures.js";
-import { axisLabel } from "./parts.js";
-import { Region } from "./region.js";
+import { axisLabel } from "./marks.js";
+import { parts } from "./region.js";
 
 const COLOURS = 6;
 const LONGEST_VALUE = 300;
@@ -16,7 +16,7 @@ const styleOf = (n) => `series-${n % COLOURS} dash-${(n + Math.floor(n / COLOURS
 const swatch = (n) => svg("svg", { class: "swatch", "aria-hidden": "true" }, svg("path", { class: `line ${styleOf(n)}`, d: "M0 6H32" }));
 
 export function compareScreen(source, keys) {
-  const [control, overlay, tables] = [0, 1, 2].map(() => new Region(h("div", { class: "part" })));
+  const [control, overlay, tables] = parts(3);
   const chart = new Chart("overlay");
   const asked = new Map(); // One run's news is no reason to ask for the others' again.
   let found;

@@ -40,7 +40,7 @@ export function table(label, headings, rows, numeric = []) {
   const kind = (n) => numeric.includes(n) && "number";
   return scroller(label, h("table", {},
     h("thead", {}, h("tr", {}, headings.map((each, n) => h("th", { scope: "col", class: kind(n) }, each)))),
-    h("tbody", {}, rows.map((row) => h("tr", {}, row.map((cell, n) => h("td", { class: kind(n) }, cell)))))));
+    h("tbody", {}, rows.map((row) => h("tr", {}, row.map((cell, n) => h("td", { class: kind(n), "data-heading": typeof headings[n] === "string" && headings[n] }, cell)))))));
 }
 
 // `options` are pairs of a value and its text.

@@ -2,8 +2,8 @@
 import { addressOf, changed, go, here } from "./address.js";
 import { empty, faint, form, h, table, withCommands } from "./dom.js";
 import { count, moment, plural, spelling } from "./numbers.js";
-import { badge, change, tag, winnerOf } from "./parts.js";
-import { Region } from "./region.js";
+import { badge, change, tag, winnerOf } from "./marks.js";
+import { parts } from "./region.js";
 
 export const RUN_HEADINGS = ["Experiment", "State", "Best", "Gain", "Candidates", "Tokens", "Cost", "Owner", "Created"];
 
@@ -27,7 +27,7 @@ export function runCells(run) {
 export const chosenRuns = () => (here().runs ?? "").split(",").filter(Boolean);
 
 export function experimentsScreen(source) {
-  const [filter, action, list] = [0, 1, 2].map(() => new Region(h("div", { class: "part" })));
+  const [filter, action, list] = parts(3);
   let found;
 
   function checkbox({ key, nickname }) {

@@ -3,10 +3,13 @@ import { changed } from "./address.js";
 import { card, empty, faint, h, table } from "./dom.js";
 import { markChosen, matches } from "./matches.js";
 import { count } from "./numbers.js";
-import { Region } from "./region.js";
+import { parts } from "./region.js";
+
+const SHORT = 20; // New failures renew such a list. In a longer one, the reader would lose their place.
 
 export function failures(source) {
-  const [causes, programs] = [0, 1].map(() => new Region(h("div", { class: "part" })));
+  const [causes, news, programs] = parts(3);
+  let listed = 0; // How many there were when the list was made.
 
   function refresh(place, status, chosenId) {
     const { key: experiment, failed } = status;
@@ -15,9 +18,14 @@ export function failures(source) {
       load: () => source.ask("failures", { experiment }),
       draw: (found) => causesTable(found, place.cause),
     });
-    // New failures renew a short list. A long one would lose the reader's place.
-    programs.draw([place.cause, Math.min(failed, 50)], () => failed > 0 &&
-      card("failed", place.cause ? "Programs that failed in this way" : "All failed programs", faint("Newest first"),
+    function renew() {
+      listed = failed;
+      refresh(place, status, chosenId);
+    }
+    if (listed < SHORT) listed = failed;
+    news.draw([failed, listed, place], () => (failed > listed ? h("button", { id: "renew", onclick: renew }, "Show newer") : faint("Newest first")));
+    programs.draw([place.cause, listed], () => failed > 0 &&
+      card("failed", place.cause ? "Programs that failed in this way" : "All failed programs", news.node,
         matches(source, { experiment, failed: "1", cause: place.cause ?? "" })));
     markChosen(programs.node, chosenId);
   }

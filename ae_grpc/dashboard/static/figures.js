@@ -1,7 +1,7 @@
 // What the charts show. chart.js describes a figure.
 import { addressOfProgram } from "./address.js";
 import { rangeOf } from "./axes.js";
-import { axisLabel } from "./parts.js";
+import { axisLabel } from "./marks.js";
 
 const FEW = 20;
 const TIME_UNITS = [["Days", 86400], ["Hours", 3600], ["Minutes", 60], ["Seconds", 1]];

@@ -4,8 +4,8 @@ import { Chart } from "./chart.js";
 import { card, empty, faint, h, select, table } from "./dom.js";
 import { MEASURES, paretoFigure, progressFigure, treeFigure } from "./figures.js";
 import { count, spelling } from "./numbers.js";
-import { change, programLink, tagsOf } from "./parts.js";
-import { Region } from "./region.js";
+import { change, programLink, tagsOf } from "./marks.js";
+import { parts } from "./region.js";
 
 // What the address asks for, as far as the experiment has it.
 function choicesIn(place, status, offered) {
@@ -17,8 +17,7 @@ function choicesIn(place, status, offered) {
 }
 
 export function overview(source) {
-  const part = () => new Region(h("div", { class: "part" }));
-  const [controls, axis, charts, pareto, leaders, models, activity] = Array.from({ length: 7 }, part);
+  const [controls, axis, charts, pareto, leaders, models, activity] = parts(7);
   const [scoresChart, paretoChart, treeChart] = ["scores", "front", "tree"].map((id) => new Chart(id));
   const paretoCard = card("pareto", "Pareto front", axis.node, pareto.node);
   const treeCard = card("family", "Family tree", "", treeChart.node);

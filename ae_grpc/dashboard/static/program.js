@@ -3,8 +3,10 @@ import { changed, go } from "./address.js";
 import { diff, listing } from "./code.js";
 import { disclosure, empty, faint, form, h, scroller, table } from "./dom.js";
 import { spelling } from "./numbers.js";
-import { change, programLink, tagsOf } from "./parts.js";
+import { change, programLink, tagsOf } from "./marks.js";
 import { Region } from "./region.js";
+
+const RETRY_MS = 3000;
 
 const block = (label, text) => scroller(label, h("pre", {}, text));
 
@@ -20,22 +22,22 @@ const isPending = (program) => !program.failure && program.scores.every((score) 
 
 export function programPanel(source) {
   const region = new Region(h("section", { id: "program", class: "card", tabindex: -1, "aria-label": "The chosen program" }));
-  let pending = false;
+  let isFinal = true; // A program with its result never changes.
 
   function refresh(place, status, chosenId) {
     if (!chosenId) return region.draw("", () => empty("There is no program yet."));
     const [ours, theirs] = [{ experiment: status.key, program: chosenId }, baseOf(place.against, status)];
     return region.show({
       subject: [ours, theirs],
-      version: pending ? status.version : "",
-      look: [tagsOf({ id: chosenId, experiment: status.key }, status).map(Boolean), place],
+      version: isFinal ? "" : Math.floor(performance.now() / RETRY_MS),
+      look: [status.best?.id, status.verification, place],
       async load() {
         const [program, base, attempts] = await Promise.all([
           source.ask("program", ours),
           source.ask("program", theirs).catch(({ message }) => ({ message })),
           source.ask("attempts", ours),
         ]);
-        pending = isPending(program);
+        isFinal = !isPending(program) && !base.message;
         return { program, base, attempts };
       },
       draw: (found) => drawProgram(source, status, found),
@@ -96,5 +98,5 @@ function bases(source, status, program, base) {
       input.reportValidity();
     }
   }
-  return [h("span", { class: "choices" }, offered.map(link)), form("against", "Any nickname or ID", "Diff", choose)];
+  return [h("span", { class: "choices" }, offered.map(link)), form("against", "Nickname or ID", "Diff", choose)];
 }

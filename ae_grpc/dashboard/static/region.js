@@ -1,5 +1,5 @@
 // A part of the page that asks for its data only when it must, and redraws only when that differs.
-import { empty, put } from "./dom.js";
+import { empty, h, put } from "./dom.js";
 
 const RETRY_MS = 2000;
 
@@ -58,14 +58,17 @@ export class Region {
     return loading;
   }
 
-  // The focus, and how far lists are scrolled, last through a redrawing.
+  // The focus, what is open, and how far lists are scrolled last through a redrawing.
   #paint(key, draw) {
     if (key === this.#drawn) return;
     this.#drawn = key;
     const focused = this.node.contains(document.activeElement) && nameOf(document.activeElement);
     const scrollers = () => [...this.node.querySelectorAll(".scroller")];
     const scrolled = new Map(scrollers().map((each) => [nameOf(each), [each.scrollLeft, each.scrollTop]]));
+    const summaries = () => [...this.node.querySelectorAll("summary")];
+    const opened = new Set(summaries().filter((each) => each.parentNode.open).map(nameOf));
     put(this.node, draw());
+    for (const each of summaries()) each.parentNode.open ||= opened.has(nameOf(each));
     for (const each of scrollers()) each.scrollTo(...(scrolled.get(nameOf(each)) ?? [0, 0]));
     if (!focused) return;
     const stops = [...this.node.querySelectorAll("a, button, input, select, summary, [tabindex]")];
@@ -73,4 +76,7 @@ export class Region {
   }
 }
 
-const nameOf = (node) => node.id || node.getAttribute("aria-label") || node.textContent;
+// Returns regions that add no box of their own to the layout.
+export const parts = (length) => Array.from({ length }, () => new Region(h("div", { class: "part" })));
+
+const nameOf = (node) => node.id || node.getAttribute("aria-label") || node.parentNode.id + node.textContent;

@@ -91,7 +91,7 @@ const contents = [
   saved.whole
     ? "It holds every program."
     : `It holds ${count(byId.size)} of the ${count(saved.total)} programs: the seed, the winner and its nearest ancestors, the leaders, `
-      + "and examples of the records, the front and each cause of failure. Its counts are of all programs.",
+      + "and examples of the records, the front and the commonest failures. Its counts are of all programs.",
   source.metricCount < status.metrics.length && `Its charts have the first ${source.metricCount} metrics.`,
 ];
 

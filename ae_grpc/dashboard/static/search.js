@@ -2,12 +2,12 @@
 import { go } from "./address.js";
 import { card, empty, form, h } from "./dom.js";
 import { markChosen, matchItem, matches } from "./matches.js";
-import { Region } from "./region.js";
+import { parts } from "./region.js";
 
 const LIKE_A_NAME = /^((prog-)?[a-z]+-[a-z]+|\d+)$/i;
 
 export function search(source) {
-  const region = new Region(h("div", { class: "part" }));
+  const [region] = parts(1);
 
   function named(experiment, text) {
     const list = h("ul", { class: "matches" });

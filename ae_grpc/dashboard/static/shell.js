@@ -2,6 +2,7 @@
 import { h, put, withCommands } from "./dom.js";
 
 const POLL_MS = 1000;
+const HIDDEN_POLL_MS = 15_000; // A tab catches up as soon as it is shown.
 
 // `route` gives the name of the address's screen and what makes it. A screen has a `node`, `load`
 // to ask how things stand, and `draw`.
@@ -22,7 +23,7 @@ export function start({ links, route, isLive }) {
     clearTimeout(timer);
     const message = await screen.load().then(() => "", (error) => error.message);
     if (ours !== round) return; // The address has changed meanwhile.
-    if (isLive) timer = setTimeout(refresh, POLL_MS);
+    if (isLive) timer = setTimeout(refresh, document.hidden ? HIDDEN_POLL_MS : POLL_MS);
     report(message && isLive ? `${message} This page keeps trying.` : message);
     screen.draw();
   }

@@ -1,7 +1,7 @@
 // The top of an experiment's screen: its state, what it has won, and what it has used.
 import { faint, h, withCommands } from "./dom.js";
 import { brief, count, plural, spelling } from "./numbers.js";
-import { badge, change, programLink, winnerOf } from "./parts.js";
+import { badge, change, programLink, winnerOf } from "./marks.js";
 
 export function title(status) {
   const about = [status.nickname, status.owner, status.generator, status.protection && `protection: ${status.protection}`];

@@ -1,4 +1,4 @@
-// Small things that several views show.
+// The badges, tags and links that mark out a run or a program in any view.
 import { addressOfProgram } from "./address.js";
 import { h } from "./dom.js";
 import { gain, percentChange, signed } from "./numbers.js";
