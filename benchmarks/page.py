@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 from playwright.sync_api import Browser, Page
 
-from benchmarks.bench import AE, ENGINE_ID, PROJECT, Bench, bench
+from benchmarks.bench import AE, ENGINE_ID, PROJECT, Bench, bench, seconds
 from benchmarks.chromium import chromium
 from benchmarks.service import PRELOADED
 
@@ -69,12 +69,14 @@ def _live(here: Bench, browser: Browser) -> dict[str, float]:
 
 def _report(here: Bench, browser: Browser) -> dict[str, float]:
     _restart_proxy(here)
-    target, began = here.folder / "report.html", time.perf_counter()
-    with _running(here, "results", "report", PRELOADED, "-o", str(target)) as command:
+    target = here.folder / "report.html"
+    arguments, began = ("results", "report", PRELOADED, "-o", str(target)), time.perf_counter()
+    with _running(here, *arguments) as command:
         if command.process.wait():
             raise RuntimeError("The report was not written.")
     figures = {
         "ae results report, ms": 1000 * (time.perf_counter() - began),
+        "The same command again, ms": 1000 * seconds(lambda: here.ae(*arguments)),
         "Its peak memory, MB": command.peak_mb,
         "Its file, MB": target.stat().st_size / 1e6,
     }

@@ -57,28 +57,33 @@ class Painter:
             known.clear()
         painted: list[str] = []
         within, outside = _PLAIN, 0  # The latter is the last line that began in no string.
-        while (n := len(painted)) < len(lines):
+        for n, line in enumerate(lines):
             if within == _PLAIN:
                 outside = n
-            if (within, lines[n]) not in known and self.allowance > 0:
-                self._learn(lexer, lines, outside, n)
-            line, within = known.get((within, lines[n])) or (_PLAIN + _shown(lines[n]), _PLAIN)
-            painted.append(line)
+            if not (found := known.get((within, line))):
+                if self.allowance > 0:
+                    self._learn(lexer, lines, outside, n)
+                found = known.get((within, line)) or (_PLAIN + _shown(line), _PLAIN)
+            painted.append(found[0])
+            within = found[1]
         return painted
 
     def _learn(self, lexer: Lexer, lines: list[str], start: int, wanted: int) -> None:
         """Lexes from `start` until it is past `wanted`, and back among lines that it knows."""
         known, within = self._known[lexer], _PLAIN
         window = lines[start : wanted + _LINES_AHEAD]
-        short = [*itertools.takewhile(lambda line: len(line) <= _LONGEST_LINE, window)]
-        lexed = zip(short, _lex(lexer, "".join(short)), strict=False)
+        if max(map(len, window)) > _LONGEST_LINE:
+            window = [*itertools.takewhile(lambda line: len(line) <= _LONGEST_LINE, window)]
+        lexed = zip(window, _lex(lexer, "".join(window)), strict=False)
         for n, (text, (pieces, after)) in enumerate(lexed, start):
-            if self.allowance <= 0 or (n > wanted and (within, text) in known):
-                return
             self.allowance -= len(text)
             if "".join(piece[1:] for piece in pieces) != _shown(text):  # A lexer may lose text.
                 pieces = [_PLAIN + _shown(text)]
             known[within, text], within = ("\r".join(pieces), after), after
+            if self.allowance <= 0 or (
+                wanted <= n < len(lines) - 1 and (after, lines[n + 1]) in known
+            ):
+                return
 
 
 def _lex(lexer: Lexer, text: str) -> Iterator[tuple[list[str], str]]:

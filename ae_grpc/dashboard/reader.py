@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 SAMPLE_SIZE = 2000  # More dots would only hide each other.
 _LEADERS = 20
-_STEPS = 100
+_LINE = 51  # Programs, with 50 steps between them.
 _FRONT = 1000
 _UNDER_WAY = 50
 
@@ -61,6 +61,8 @@ class Reader:
         return self._entries(await _first(_FRONT, front))
 
     async def failures(self) -> View:
+        if not self.summary.failed_count:  # The proxy would look at every result to say so.
+            return {"causes": [], "others": 0}
         found = await self.client.summarize_failures(self.name, allow_stale=self.allow_stale)
         causes = [
             {"cause": each.cause, "label": printable(each.cause), "count": each.count}
@@ -101,12 +103,14 @@ class Reader:
         line = self.client.list_ancestors(
             ProgramName.under(self.name, program),
             allow_stale=self.allow_stale,
-            page_size=_STEPS + 1,
+            page_size=_LINE + 1,
         )
-        found = await _first(_STEPS + 1, line)
-        return {"line": self._entries(found[:_STEPS][::-1]), "cut": len(found) > _STEPS}
+        found = await _first(_LINE + 1, line)
+        return {"line": self._entries(found[:_LINE][::-1]), "cut": len(found) > _LINE}
 
     async def attempts(self, program: str) -> list[View]:
+        if not self.summary.experiment.generator:  # Only the local engine has any.
+            return []
         found = self.client.list_attempts(self.name, ProgramName.under(self.name, program))
         return [views.attempt(each) async for each in found]
 

@@ -75,49 +75,63 @@ class _Gatherer:
 
     async def gather(self) -> View:
         reader, summary = self._reader, self._reader.summary
-        if not (seed_id := id_of(summary.seed.program.name)):
-            raise Error(f"The experiment {reader.name} has no seed, so there is nothing to report.")
-        seed = await reader.program(seed_id)
-        count = 1 + summary.evaluated_count + summary.continuation.inherited_count
-        whole = count <= _MOST_PROGRAMS and count * seed.ByteSize() <= _MOST_SOURCE
-        first = [id_of(featured(summary)), id_of(summary.best.program.name) or seed_id]
-        first += [id_of(summary.verification.program) or seed_id]
-        saved = await self._answers([seed_id, *first], whole=whole)
-        line = _ids(reversed(saved["ancestries"][first[0]]["line"]), reader.name)
-        # The colours go to those that matter most.
-        self._keep(seed)
-        await self._fetch(first)
-        await self._fetch(_notable(saved, line, reader.name))
+        seed = id_of(summary.seed.program.name)
+        size = (await reader.program(seed)).ByteSize() if seed else 0
+        count = bool(seed) + summary.evaluated_count + summary.continuation.inherited_count
+        whole = count <= _MOST_PROGRAMS and count * size <= _MOST_SOURCE
+        most = _METRICS_IF_WHOLE if whole else _METRICS_IF_NOT
+        metrics = range(min(most, len(summary.scoring.metrics) or 1))
+        # While the proxy goes through all results for the one, this process colours the other.
+        survey, leading = await asyncio.gather(
+            self._survey(metrics, whole=whole), self._leading(metrics)
+        )
+        await self._fetch(_examples(survey, reader.name))
         whole = whole and await self._keep_all()
-        prompts = await asyncio.gather(*map(reader.attempts, line[:_KEPT]))
-        return saved | {
-            "attempts": dict(zip(line, prompts, strict=False)),
+        return {
+            **survey,
+            **leading,
+            "status": status(summary),
             "programs": [*self._programs.values()],
             "lines": [*self._lines],
-            "total": count,
             "whole": whole,
+            "total": count,
             "written": round(time.time() * 1000),
         }
 
-    async def _answers(self, ancestries: list[str], *, whole: bool) -> View:
-        reader, gather = self._reader, asyncio.gather
-        most = _METRICS_IF_WHOLE if whole else _METRICS_IF_NOT
-        metrics = range(min(most, len(reader.summary.scoring.metrics)))
-        pairs, ancestries = [*itertools.combinations(metrics, 2)], [*dict.fromkeys(ancestries)]
-        progress, leaders, fronts, lines, failures, models = await gather(
-            gather(*(reader.progress(each, 0 if each else SAMPLE_SIZE) for each in metrics)),
+    async def _leading(self, metrics: range) -> View:
+        """Keeps the winner, the best, the seed and their kin. Those kept first get the colours."""
+        reader, summary, gather = self._reader, self._reader.summary, asyncio.gather
+        names = featured(summary), summary.best.program.name, summary.verification.program
+        first = [
+            *dict.fromkeys(id_of(each) for each in (*names, summary.seed.program.name) if each)
+        ]
+        ancestries, leaders, _ = await gather(
+            gather(*map(reader.ancestry, first)),
             gather(*map(reader.leaders, metrics)),
+            self._fetch(first),
+        )
+        line = _ids(reversed(ancestries[0]["line"]), reader.name) if first else []
+        await self._fetch(_in_turn([line, *(_ids(each, reader.name) for each in leaders)]))
+        prompts = await gather(*map(reader.attempts, line[:_KEPT]))
+        return {
+            "ancestries": dict(zip(first, ancestries, strict=True)),
+            "leaders": leaders,
+            "attempts": dict(zip(line, prompts, strict=False)),
+        }
+
+    async def _survey(self, metrics: range, *, whole: bool) -> View:
+        """Returns what follows from all of the results."""
+        reader, gather = self._reader, asyncio.gather
+        pairs = [*itertools.combinations(metrics, 2)]
+        progress, fronts, failures, models = await gather(
+            gather(*(reader.progress(each, 0 if each else SAMPLE_SIZE) for each in metrics)),
             gather(*map(reader.front, pairs)),
-            gather(*map(reader.ancestry, ancestries)),
             self._failures(whole=whole),
             reader.models(),
         )
         return {
-            "status": status(reader.summary),
             "progress": progress,
-            "leaders": leaders,
             "fronts": {f"{a} {b}": each for (a, b), each in zip(pairs, fronts, strict=True)},
-            "ancestries": dict(zip(ancestries, lines, strict=True)),
             "failures": failures,
             "models": models,
         }
@@ -137,6 +151,7 @@ class _Gatherer:
         return failures
 
     async def _fetch(self, wanted: list[str]) -> None:
+        """Keeps the first few, and the rest while there is room."""
         wanted = [each for each in dict.fromkeys(wanted) if each not in self._programs]
         for start in range(0, len(wanted), _KEPT):
             if start and self._size > _KEPT_SOURCE:
@@ -180,17 +195,16 @@ class _Gatherer:
         return spans
 
 
-def _notable(saved: View, line: list[str], experiment: str) -> list[str]:
-    """Returns the programs to keep, taking from each kind in turn in case not all fit."""
-    kinds = [
-        line,
-        *(_ids(each, experiment) for each in saved["leaders"]),
-        *(_ids(_spread(each), experiment) for each in saved["fronts"].values()),
-        *([point["id"] for point in _spread(each["records"])] for each in saved["progress"]),
-        *(each["programs"] for each in saved["failures"]["causes"]),
-    ]
-    turns = itertools.chain.from_iterable(itertools.zip_longest(*kinds))
-    return [*dict.fromkeys(filter(None, turns))]
+def _examples(survey: View, experiment: str) -> list[str]:
+    fronts = [_ids(_spread(each), experiment) for each in survey["fronts"].values()]
+    records = [[point["id"] for point in _spread(each["records"])] for each in survey["progress"]]
+    failures = [each["programs"] for each in survey["failures"]["causes"]]
+    return _in_turn([*fronts, *records, *failures])
+
+
+def _in_turn(kinds: list[list[str]]) -> list[str]:
+    """Takes one of each kind at a time, in case not all fit."""
+    return [*filter(None, itertools.chain.from_iterable(itertools.zip_longest(*kinds)))]
 
 
 def _spread(items: list[View]) -> list[View]:

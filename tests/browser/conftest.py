@@ -64,7 +64,7 @@ def show(request, page, proxy, serve, tmp_path):
             notes.write_text(f"## Findings\n{HOSTILE} [a link](x.html)\n\n|a|\n|-:|\n|1|")
             ae_grpc.write_report(proxy.client, "", tmp_path / "report.html", markdown=notes)
         page.goto(url)
-        expect(page.locator("#program h2")).to_be_visible()
+        expect(page.locator("#program > *").first).to_be_visible()
         return url
 
     open_it.is_live = request.param == "live"

@@ -161,3 +161,29 @@ def test_a_verified_winner_comes_first_though_it_is_not_the_best(client, run, pa
         expect(page.locator("#program h2")).to_have_text(nick(newer))
         client.record_verification(run.name, pb.Verification(program=newer.name, runs=10))
         expect(verdict).to_contain_text("No gain is confirmed.")
+
+
+def test_the_ancestry_goes_back_through_an_earlier_run(client, run, page, show):
+    origin = client.choose_origin(run.name, 1)
+    name = client.launch_experiment(samples.config(), origin=origin).experiment
+    (best,) = evaluate_all(client, name, scores(50))
+    show()
+    page.locator("#tab-ancestry").click()
+    line = [nick(each.program) for each in client.list_ancestors(best.name)][::-1]
+    expect(page.locator(".step-head")).to_contain_text(line)
+    expect(page.locator(".step").first).to_contain_text(f"in {nickname(run.name)}")
+    expect(page.locator(".step").last.locator("ins")).to_have_text([x_line(best)])
+    expect(page.locator(".step").nth(1)).to_contain_text("a.py" if show.is_live else "not hold")
+
+
+def test_an_experiment_without_a_seed_has_every_view(client, page, show):
+    client.create_experiment(client.create_session(client.engine).name, samples.config())
+    show()
+    expect(page.locator(".badge")).to_have_text("CREATED")
+    for view, said in {
+        "overview": "No program has a score yet.",
+        "ancestry": "There is no program yet.",
+        "failures": "No candidate has failed.",
+    }.items():
+        page.locator(f"#tab-{view}").click()
+        expect(page.locator("#body")).to_contain_text(said)

@@ -102,10 +102,16 @@ export function paretoFigure(front, sample, metrics, places, chosenId) {
   };
 }
 
-// Gives each result a generation, and a row amid those of its descendants. Parents come first.
+// Gives each result a generation, and a row amid those of its descendants.
 function layOut(results) {
-  const nodes = new Map();
-  for (const each of results) nodes.set(each.id, { result: each, parent: nodes.get(each.parent), leaves: 0 });
+  const [nodes, waiting] = [new Map(), new Map(results.map((each) => [each.id, each]))];
+  // A parent must come first, which it may not where times tie. Each is met once, so even a cycle ends.
+  function add(result) {
+    if (!waiting.delete(result?.id)) return;
+    add(waiting.get(result.parent));
+    nodes.set(result.id, { result, parent: nodes.get(result.parent), leaves: 0 });
+  }
+  results.forEach(add);
   for (const node of [...nodes.values()].reverse()) {
     node.leaves ||= 1;
     if (node.parent) node.parent.leaves += node.leaves;

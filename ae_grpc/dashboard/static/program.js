@@ -12,7 +12,7 @@ const block = (label, text) => scroller(label, h("pre", {}, text));
 
 // The address has an ID, or `EXPERIMENT/ID` for a program of another run. The default is the seed.
 function baseOf(against, status) {
-  const [id, experiment = status.key] = (against ?? status.seed.id).split("/").reverse();
+  const [id, experiment = status.key] = (against ?? status.seed?.id ?? "").split("/").reverse();
   return { experiment, program: id };
 }
 
@@ -77,7 +77,7 @@ function scores(program, base, status) {
     return [metric.name, spell(score), ...compared];
   });
   const others = program.otherScores.map(([name, score]) => [name, String(score)]);
-  const compared = base.scores ? [base.id === status.seed.id ? "Seed" : base.nickname, "Change"] : [];
+  const compared = base.scores ? [base.id === status.seed?.id ? "Seed" : base.nickname, "Change"] : [];
   return table("Scores", ["Metric", "Score", ...compared], [...rows, ...others], [1, 2, 3]);
 }
 

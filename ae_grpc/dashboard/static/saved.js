@@ -1,5 +1,4 @@
 // The report, which answers the page's questions from what report.py has saved in it.
-import { changed, here } from "./address.js";
 import { textOf } from "./code.js";
 import { faint, h } from "./dom.js";
 import { experimentScreen } from "./experiment.js";
@@ -54,7 +53,7 @@ function search({ text = "", cause, failed, page }) {
   return {
     matches: found.slice(Number(page), end),
     next: end < found.length ? String(end) : "",
-    unsearched: text && !page ? saved.total - byId.size : 0,
+    unsearched: text && !page && !saved.whole ? saved.total - byId.size : 0,
   };
 }
 
@@ -95,7 +94,6 @@ const contents = [
   source.metricCount < status.metrics.length && `Its charts have the first ${source.metricCount} metrics.`,
 ];
 
-if (here().experiment !== status.key) location.replace(changed({ experiment: status.key }));
 start({
   links: h("span", { id: "contents" }, faint(contents.filter(Boolean).join(" "))),
   route: () => ["report", () => experimentScreen(source, status.key)],
