@@ -40,7 +40,7 @@ test-ray: install-dev ## Test on a two-node Ray cluster, which needs Linux's nam
 	$(PYTHON) -m pytest -o addopts= tests/ray
 
 test-browser: install-dev $(AXE) ## Test the dashboard, which needs Chromium and npm on PATH
-	$(PYTHON) -m pytest -o addopts= tests/browser
+	$(PYTHON) -m pytest -o addopts= -n auto tests/browser
 
 test-deploy: install-dev ## Test the chart, its pods and the alerts, which needs root, helm and promtool
 	"$(VENV)/bin/uv" venv --quiet --clear --relocatable --python $(PYTHON) $(IMAGE)

@@ -57,7 +57,7 @@ def status(summary: pb.ExperimentSummary) -> View:
         if spending.HasField("time_left") and state == "RUNNING"
         else "",
         # The page asks again for what follows from the results only when this changes.
-        "version": f"{summary.evaluated_count} {id_of(summary.best.program.name)} {state}",
+        "version": f"{summary.evaluated_count} {id_of(summary.best.program.name)}",
     }
 
 

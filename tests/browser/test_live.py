@@ -67,7 +67,7 @@ def test_the_state_says_what_holds_a_run_up(proxy, client, google, serve, page):
     (program,) = lease(client, name, worker="the-worker")
     expect(state).to_have_text("RUNNING")
     expect(page.locator("#leases")).to_contain_text("the-worker")
-    google.always("SubmitProgramsEvaluations", faults.refuse(503, "UNAVAILABLE", "Out of order."))
+    google.always("*", faults.refuse(503, "UNAVAILABLE", "Out of order."))
     record(client, program, scores(2))
     expect(state).to_have_text("HELD UP")
     expect(notices).to_contain_text("Out of order.")

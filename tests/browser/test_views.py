@@ -156,9 +156,11 @@ def test_a_verified_winner_comes_first_though_it_is_not_the_best(client, run, pa
     expect(verdict).to_contain_text(f"4.5 to 5.5). The search itself ranked {nick(run.best)} first")
     expect(page.locator("#program h2")).to_have_text(nick(winner))
     if show.is_live:
+        page.locator("#against").fill("half typed")
         (newer,) = evaluate_all(client, run.name, scores(50))
         expect(verdict).to_contain_text(f"Not verified. {nick(newer)} leads")
         expect(page.locator("#program h2")).to_have_text(nick(newer))
+        expect(page.locator("#against")).to_have_value("half typed")
         client.record_verification(run.name, pb.Verification(program=newer.name, runs=10))
         expect(verdict).to_contain_text("No gain is confirmed.")
 

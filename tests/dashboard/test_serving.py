@@ -4,8 +4,11 @@ import pytest
 import requests
 
 import ae_grpc
+from ae_grpc.client.aio import AsyncClient
+from ae_grpc.dashboard.server import serving
+from ae_grpc.names import EngineName
 from ae_grpc.results.lookup import nickname
-from tests.support import samples
+from tests.support import loop, samples
 
 RELEASED_REPORT = """\
 <!doctype html>
@@ -34,6 +37,25 @@ def test_only_its_address_opens_the_page_and_bad_questions_get_reasons(ae, proxy
     }.items():
         response = requests.get(f"{url}api/{question}")
         assert (response.ok, reason in response.text) == (False, True)
+
+
+def test_the_list_has_pages_a_filter_and_only_the_projects_experiments(start_proxy, monkeypatch):
+    monkeypatch.setattr("ae_grpc.dashboard.directory._PAGE_SIZE", 2)
+    proxy = start_proxy("local")
+    ours = [samples.launch(proxy.client) for _ in range(3)]
+    other = EngineName.of("another")
+    proxy.client.launch_experiment(samples.config(), samples.SEED, samples.score(1), engine=other)
+    with (
+        loop.entered(loop.call(AsyncClient.like, proxy.client)) as client,
+        loop.entered(serving(client)) as url,
+    ):
+
+        def listed(query):
+            found = requests.get(f"{url}api/experiments?{query}").json()
+            return [each["name"] for each in found["rows"]], found["more"]
+
+        assert (listed(""), listed("page=1")) == ((ours[:0:-1], True), (ours[:1], False))
+        assert listed(f"text={nickname(ours[1]).upper()}") == ([ours[1]], False)
 
 
 @pytest.mark.parametrize(

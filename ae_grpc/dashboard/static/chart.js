@@ -26,19 +26,24 @@ export class Chart {
   #tip = h("div", { class: "tip", "aria-live": "polite" });
 
   constructor(id) {
-    this.node = h("div", {
-      id,
-      class: "chart",
-      tabindex: 0,
-      role: "application",
-      onpointerdown: (event) => (this.#dragged = event.pointerType === "mouse" ? this.#pixelOf(event) : undefined),
-      onpointermove: (event) => this.#onMove(event),
-      onpointerleave: () => this.#point((this.#dragged = undefined)),
-      onclick: (event) => this.#onClick(event),
-      ondblclick: () => this.#setZoom(this.#zoom ? undefined : this.#figure.whole),
-      onkeydown: (event) => this.#onKey(event),
-      onblur: () => this.#point(undefined),
-    }, this.#picture, this.#tip);
+    this.node = h(
+      "div",
+      {
+        id,
+        class: "chart",
+        tabindex: 0,
+        role: "application",
+        onpointerdown: (event) => (this.#dragged = event.pointerType === "mouse" ? this.#pixelOf(event) : undefined),
+        onpointermove: (event) => this.#onMove(event),
+        onpointerleave: () => this.#point((this.#dragged = undefined)),
+        onclick: (event) => this.#onClick(event),
+        ondblclick: () => this.#setZoom(this.#zoom ? undefined : this.#figure.whole),
+        onkeydown: (event) => this.#onKey(event),
+        onblur: () => this.#point(undefined),
+      },
+      this.#picture,
+      this.#tip,
+    );
     new ResizeObserver(() => this.#draw()).observe(this.node);
   }
 
@@ -65,7 +70,8 @@ export class Chart {
     const longest = Math.max(...ticksOf(across, 6, x.whole).map(({ label }) => label.length));
     const columns = ticksOf(across, Math.max(2, Math.floor((right - left) / (36 + 7 * longest))), x.whole);
     const box = { x: left, y: top, width: Math.max(1, right - left), height: bottom - top };
-    put(this.#picture,
+    put(
+      this.#picture,
       svg("path", { class: "grid", d: rows.map(({ value }) => `M${left} ${toY(value)}H${right}`).join("") }),
       svg("path", { class: "grid", d: columns.map(({ value }) => `M${toX(value)} ${top}V${bottom}`).join("") }),
       rows.map(({ value, label }) => svg("text", { x: left - 6, y: toY(value) + 4, class: "end" }, label)),
@@ -73,10 +79,15 @@ export class Chart {
       svg("text", { x: (left + right) / 2, y: height - 4 }, x.label),
       svg("text", { transform: `translate(11 ${(top + bottom) / 2}) rotate(-90)` }, y.label),
       // An inner picture cuts off what lies outside the axes.
-      svg("svg", { ...box, viewBox: Object.values(box).join(" ") },
+      svg(
+        "svg",
+        { ...box, viewBox: Object.values(box).join(" ") },
         layers.map(({ kind, style, points }) =>
-          svg("path", { class: `${kind} ${style}`, d: PATHS[kind](points.map((each) => this.#place(each))) }))),
-      this.#overlay);
+          svg("path", { class: `${kind} ${style}`, d: PATHS[kind](points.map((each) => this.#place(each))) }),
+        ),
+      ),
+      this.#overlay,
+    );
     this.#point(this.#cursor && this.#choices().find(({ text }) => text === this.#cursor.text));
   }
 
@@ -147,7 +158,12 @@ export class Chart {
     const { stops, whole } = this.#figure;
     const at = stops.findIndex(({ text }) => text === this.#cursor?.text);
     const last = stops.length - 1;
-    const next = { ArrowRight: Math.min(at + 1, last), ArrowLeft: at < 0 ? last : Math.max(at - 1, 0), Home: 0, End: last }[event.key];
+    const next = {
+      ArrowRight: Math.min(at + 1, last),
+      ArrowLeft: at < 0 ? last : Math.max(at - 1, 0),
+      Home: 0,
+      End: last,
+    }[event.key];
     if (event.altKey || event.ctrlKey || event.metaKey) return; // Alt and Left is the Back button.
     if (next !== undefined) this.#point(stops[next]);
     else if (event.key === "Enter" && this.#cursor) location.hash = this.#cursor.href();

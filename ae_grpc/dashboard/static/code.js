@@ -7,15 +7,24 @@ const CONTEXT = 3;
 const AT_ONCE = 500; // Lines. A button shows the next.
 const LONGEST_MARKED = 2000;
 
-const piecesOf = (line) => line.split("\r").filter(Boolean).map((piece) => [piece[0], piece.slice(1)]);
+const piecesOf = (line) =>
+  line
+    .split("\r")
+    .filter(Boolean)
+    .map((piece) => [piece[0], piece.slice(1)]);
 
-export const textOf = (line) => piecesOf(line).map(([, text]) => text).join("");
+export const textOf = (line) =>
+  piecesOf(line)
+    .map(([, text]) => text)
+    .join("");
 
 // Returns for each character whether its word is not in `other`; or nothing, if too little is alike.
 function marksOf(text, other) {
   if (other === undefined || text.length + other.length > LONGEST_MARKED) return [];
   const [ours, theirs] = [text, other].map((each) => each.match(/[\w.]+|\s+|[^]/gu) ?? []);
-  const marks = align(theirs, ours).filter(([, n]) => n >= 0).flatMap(([was, n]) => Array(ours[n].length).fill(was < 0));
+  const marks = align(theirs, ours)
+    .filter(([, n]) => n >= 0)
+    .flatMap(([was, n]) => Array(ours[n].length).fill(was < 0));
   return marks.some((marked, n) => !marked && /\S/.test(text[n])) ? marks : [];
 }
 
@@ -53,17 +62,26 @@ function fold(label, rows) {
 
 function some(rows) {
   const rest = rows.slice(AT_ONCE);
-  const shown = rows.slice(0, AT_ONCE).map((each) => (each.folded ? fold(plural(each.folded.length, "unchanged line"), each.folded) : row(each)));
+  const shown = rows
+    .slice(0, AT_ONCE)
+    .map((each) => (each.folded ? fold(plural(each.folded.length, "unchanged line"), each.folded) : row(each)));
   return [shown, rest.length && fold("Show more", rest)];
 }
 
-export const listing = (lines) => h("div", { class: "code" }, some(lines.map((line, n) => ({ kind: "same", number: n + 1, line }))));
+export const listing = (lines) =>
+  h("div", { class: "code" }, some(lines.map((line, n) => ({ kind: "same", number: n + 1, line }))));
 
 function rowsOf(old, now) {
   const rows = align(old.map(textOf), now.map(textOf)).map(([a, b]) =>
-    (b < 0 ? { kind: "removed", number: a + 1, line: old[a] } : { kind: a < 0 ? "added" : "same", number: b + 1, line: now[b] }));
+    b < 0
+      ? { kind: "removed", number: a + 1, line: old[a] }
+      : { kind: a < 0 ? "added" : "same", number: b + 1, line: now[b] },
+  );
   // Removed lines, and the added lines after them, are compared one by one.
-  for (const run of rows.map(({ kind }) => kind[0]).join("").matchAll(/(r+)(a*)/g)) {
+  for (const run of rows
+    .map(({ kind }) => kind[0])
+    .join("")
+    .matchAll(/(r+)(a*)/g)) {
     for (let n = 0; n < Math.min(run[1].length, run[2].length); n++) {
       const [removed, added] = [rows[run.index + n], rows[run.index + run[1].length + n]];
       [removed.partner, added.partner] = [added.line, removed.line];
@@ -90,10 +108,17 @@ export function diff(old, now) {
     const [added, removed] = ["added", "removed"].map((kind) => rows.filter((each) => each.kind === kind).length);
     if (!added && !removed) return [];
     const fate = !before.has(path) ? " (new)" : !after.has(path) ? " (deleted)" : "";
-    return h("div", { class: "file" },
-      h("div", { class: "file-head" }, h("span", {}, path + fate),
-        h("span", {}, h("span", { class: "better" }, `+${added}`), " ", h("span", { class: "worse" }, `−${removed}`))),
-      h("div", { class: "code" }, some(withFolds(rows))));
+    return h(
+      "div",
+      { class: "file" },
+      h(
+        "div",
+        { class: "file-head" },
+        h("span", {}, path + fate),
+        h("span", {}, h("span", { class: "better" }, `+${added}`), " ", h("span", { class: "worse" }, `−${removed}`)),
+      ),
+      h("div", { class: "code" }, some(withFolds(rows))),
+    );
   });
   return h("div", { class: "diff" }, files.length ? files : empty("Their lines are the same."));
 }

@@ -29,7 +29,8 @@ function common(old, now) {
   // For each number of edits, how far into `old` each diagonal has come.
   const rounds = [];
   const comesFromAbove = (edits, n) => n === 0 || (n < edits && rounds[edits - 1][n - 1] < rounds[edits - 1][n]);
-  const startOf = (edits, n) => (!edits ? 0 : comesFromAbove(edits, n) ? rounds[edits - 1][n] : rounds[edits - 1][n - 1] + 1);
+  const startOf = (edits, n) =>
+    !edits ? 0 : comesFromAbove(edits, n) ? rounds[edits - 1][n] : rounds[edits - 1][n - 1] + 1;
   const diagonal = (edits, n) => 2 * n - edits;
 
   function retrace(edits, n) {

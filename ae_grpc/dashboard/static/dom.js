@@ -38,15 +38,44 @@ export const withCommands = (text) => text.split("`").map((part, n) => (n % 2 ? 
 // `numeric` holds the places of the columns to set right.
 export function table(label, headings, rows, numeric = []) {
   const kind = (n) => numeric.includes(n) && "number";
-  return scroller(label, h("table", {},
-    h("thead", {}, h("tr", {}, headings.map((each, n) => h("th", { scope: "col", class: kind(n) }, each)))),
-    h("tbody", {}, rows.map((row) => h("tr", {}, row.map((cell, n) => h("td", { class: kind(n), "data-heading": typeof headings[n] === "string" && headings[n] }, cell)))))));
+  return scroller(
+    label,
+    h(
+      "table",
+      {},
+      h(
+        "thead",
+        {},
+        h(
+          "tr",
+          {},
+          headings.map((each, n) => h("th", { scope: "col", class: kind(n) }, each)),
+        ),
+      ),
+      h(
+        "tbody",
+        {},
+        rows.map((row) =>
+          h(
+            "tr",
+            {},
+            row.map((cell, n) =>
+              h("td", { class: kind(n), "data-heading": typeof headings[n] === "string" && headings[n] }, cell),
+            ),
+          ),
+        ),
+      ),
+    ),
+  );
 }
 
 // `options` are pairs of a value and its text.
 export function select(id, label, options, chosen, onChoose) {
-  return h("select", { id, "aria-label": label, onchange: ({ target }) => onChoose(target.value) },
-    options.map(([value, text]) => h("option", { value, selected: String(value) === String(chosen) }, text)));
+  return h(
+    "select",
+    { id, "aria-label": label, onchange: ({ target }) => onChoose(target.value) },
+    options.map(([value, text]) => h("option", { value, selected: String(value) === String(chosen) }, text)),
+  );
 }
 
 export function form(id, label, action, onSubmit, value = "") {

@@ -36,12 +36,20 @@ export function experimentScreen(source, experiment) {
     trouble.draw([status.notices, status.tone], () => notices(status));
     numbers.draw(status, () => figures(status));
     outcome.draw([status.verification, status.best, status.evaluated > 0, place], () => verdict(status));
-    tabs.draw([place, status.failed], () => [...VIEWS].map(([each, [label]]) =>
-      h("a", {
-        id: `tab-${each}`,
-        href: addressOf({ experiment, view: each, program: place.program, against: place.against }),
-        "aria-current": each === name && "page",
-      }, label, each === "failures" && status.failed > 0 && h("span", { class: "tag" }, count(status.failed)))));
+    tabs.draw([place, status.failed], () =>
+      [...VIEWS].map(([each, [label]]) =>
+        h(
+          "a",
+          {
+            id: `tab-${each}`,
+            href: addressOf({ experiment, view: each, program: place.program, against: place.against }),
+            "aria-current": each === name && "page",
+          },
+          label,
+          each === "failures" && status.failed > 0 && h("span", { class: "tag" }, count(status.failed)),
+        ),
+      ),
+    );
     if (name !== shownView) {
       [view, shownView] = [VIEWS.get(name)[1](source), name];
       put(body, view.node, !view.isWide && panel.node);

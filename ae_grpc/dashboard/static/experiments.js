@@ -1,8 +1,8 @@
 // The list of experiments.
 import { addressOf, changed, go, here } from "./address.js";
 import { empty, faint, form, h, table, withCommands } from "./dom.js";
-import { count, moment, plural, spelling } from "./numbers.js";
 import { badge, change, tag, winnerOf } from "./marks.js";
+import { count, moment, plural, spelling } from "./numbers.js";
 import { parts } from "./region.js";
 
 export const RUN_HEADINGS = ["Experiment", "State", "Best", "Gain", "Candidates", "Tokens", "Cost", "Owner", "Created"];
@@ -15,7 +15,7 @@ export function runCells(run) {
     [h("a", { href: addressOf({ experiment: run.key }) }, run.title), h("div", { class: "faint" }, run.nickname)],
     badge(run),
     [spelling([best, seed])(best), h("div", { class: "faint" }, metric?.name)],
-    gained && [gained, h("div", {}, winner ? tag("verified", "good") : faint("not verified"))],
+    gained && [gained, h("div", {}, winner ? tag("verified", "good") : h("div", { class: "faint" }, "not verified"))],
     run.evaluated === undefined ? "" : count(run.evaluated),
     run.tokens && count(run.tokens),
     run.cost,
@@ -33,35 +33,74 @@ export function experimentsScreen(source) {
   function checkbox({ key, nickname }) {
     // Ticking is no step for the Back button.
     const onchange = ({ target }) =>
-      location.replace(changed({ runs: [...chosenRuns().filter((each) => each !== key), ...(target.checked ? [key] : [])].join() }));
-    return h("input", { type: "checkbox", "aria-label": `Compare ${nickname}`, checked: chosenRuns().includes(key), onchange });
+      location.replace(
+        changed({ runs: [...chosenRuns().filter((each) => each !== key), ...(target.checked ? [key] : [])].join() }),
+      );
+    return h("input", {
+      type: "checkbox",
+      "aria-label": `Compare ${nickname}`,
+      checked: chosenRuns().includes(key),
+      onchange,
+    });
   }
 
   function rows({ text, page = 0 }) {
     if (!found.total) {
-      return empty(text ? "No experiment matches." : withCommands("There are no experiments yet. Start one with `ae run` or `ae demo`, and it appears here."));
+      return empty(
+        text
+          ? "No experiment matches."
+          : withCommands("There are no experiments yet. Start one with `ae run` or `ae demo`, and it appears here."),
+      );
     }
     const turn = (by, label) => h("a", { href: changed({ page: Number(page) + by }) }, label);
     return [
-      table("Experiments", [h("span", { class: "unseen" }, "Compare"), ...RUN_HEADINGS],
-        found.rows.map((run) => [checkbox(run), ...runCells(run)]), [3, 4, 5, 6, 7]),
-      h("p", { class: "card-head" }, faint(plural(found.total, "experiment")), page > 0 && turn(-1, "Newer"), found.more && turn(1, "Older")),
+      table(
+        "Experiments",
+        [h("span", { class: "unseen" }, "Compare"), ...RUN_HEADINGS],
+        found.rows.map((run) => [checkbox(run), ...runCells(run)]),
+        [3, 4, 5, 6, 7],
+      ),
+      h(
+        "p",
+        { class: "card-head" },
+        faint(plural(found.total, "experiment")),
+        page > 0 && turn(-1, "Newer"),
+        found.more && turn(1, "Older"),
+      ),
     ];
   }
 
   function draw() {
     const [place, runs] = [here(), chosenRuns()];
     document.title = "Experiments";
-    filter.draw(place.text ?? "", () => form("filter", "Title, owner or model", "Filter", (text) => go({ text, page: "" }), place.text));
-    action.draw(runs, () => (runs.length > 1
-      ? h("a", { class: "button", href: addressOf({ view: "compare", runs: runs.join() }) }, `Compare ${runs.length} runs`)
-      : faint("Tick two or more to compare them.")));
-    if (found) list.draw([place, found.total, found.rows.map((run) => ({ ...run, budget: 0, timeLeft: 0 }))], () => rows(place));
+    filter.draw(place.text ?? "", () =>
+      form("filter", "Title, owner or model", "Filter", (text) => go({ text, page: "" }), place.text),
+    );
+    action.draw(runs, () =>
+      runs.length > 1
+        ? h(
+            "a",
+            { class: "button", href: addressOf({ view: "compare", runs: runs.join() }) },
+            `Compare ${runs.length} runs`,
+          )
+        : faint("Tick two or more to compare them."),
+    );
+    if (found)
+      list.draw([place, found.total, found.rows.map((run) => ({ ...run, budget: 0, timeLeft: 0 }))], () => rows(place));
   }
 
   return {
-    node: h("div", {}, h("div", { id: "heading" }, h("h1", {}, "Experiments")),
-      h("div", { id: "experiments", class: "card" }, h("div", { class: "card-head" }, filter.node, action.node), list.node)),
+    node: h(
+      "div",
+      {},
+      h("div", { id: "heading" }, h("h1", {}, "Experiments")),
+      h(
+        "div",
+        { id: "experiments", class: "card" },
+        h("div", { class: "card-head" }, filter.node, action.node),
+        list.node,
+      ),
+    ),
     draw,
     async load() {
       const { text = "", page = 0 } = here();

@@ -14,7 +14,8 @@ export function failures(source) {
   function refresh(place, status, chosenId) {
     const { key: experiment, failed } = status;
     causes.show({
-      version: failed, look: place,
+      version: failed,
+      look: place,
       load: () => source.ask("failures", { experiment }),
       draw: (found) => causesTable(found, place.cause),
     });
@@ -23,13 +24,26 @@ export function failures(source) {
       refresh(place, status, chosenId);
     }
     if (listed < SHORT) listed = failed;
-    news.draw([failed, listed, place], () => (failed > listed ? h("button", { id: "renew", onclick: renew }, "Show newer") : faint("Newest first")));
-    programs.draw([place.cause, listed], () => failed > 0 &&
-      card("failed", place.cause ? "Programs that failed in this way" : "All failed programs", news.node,
-        matches(source, { experiment, failed: "1", cause: place.cause ?? "" })));
+    news.draw([failed, listed, place], () =>
+      failed > listed ? h("button", { id: "renew", onclick: renew }, "Show newer") : faint("Newest first"),
+    );
+    programs.draw(
+      [place.cause, listed],
+      () =>
+        failed > 0 &&
+        card(
+          "failed",
+          place.cause ? "Programs that failed in this way" : "All failed programs",
+          news.node,
+          matches(source, { experiment, failed: "1", cause: place.cause ?? "" }),
+        ),
+    );
     markChosen(programs.node, chosenId);
   }
-  return { node: h("div", { class: "stack" }, card("causes", "Failures by cause", "", causes.node), programs.node), refresh };
+  return {
+    node: h("div", { class: "stack" }, card("causes", "Failures by cause", "", causes.node), programs.node),
+    refresh,
+  };
 }
 
 function causesTable({ causes, others }, chosen) {
@@ -41,5 +55,10 @@ function causesTable({ causes, others }, chosen) {
     count(number),
   ];
   const rarer = others > 0 ? [["Rarer causes, which are listed among all failures", "", count(others)]] : [];
-  return table("Causes", ["Cause", "Share", "Programs"], [row({ label: "All failures", count: total }), ...causes.map(row), ...rarer], [2]);
+  return table(
+    "Causes",
+    ["Cause", "Share", "Programs"],
+    [row({ label: "All failures", count: total }), ...causes.map(row), ...rarer],
+    [2],
+  );
 }

@@ -4,14 +4,31 @@ import { rangeOf } from "./axes.js";
 import { axisLabel } from "./marks.js";
 
 const FEW = 20;
-const TIME_UNITS = [["Days", 86400], ["Hours", 3600], ["Minutes", 60], ["Seconds", 1]];
+const TIME_UNITS = [
+  ["Days", 86400],
+  ["Hours", 3600],
+  ["Minutes", 60],
+  ["Seconds", 1],
+];
 
-export const MEASURES = [["candidates", "By candidates"], ["tokens", "By tokens"], ["seconds", "By time"]];
+export const MEASURES = [
+  ["candidates", "By candidates"],
+  ["tokens", "By tokens"],
+  ["seconds", "By time"],
+];
 
-const has = (...metrics) => (program) => metrics.every((metric) => Number.isFinite(program?.scores[metric]));
+const has =
+  (...metrics) =>
+  (program) =>
+    metrics.every((metric) => Number.isFinite(program?.scores[metric]));
 
 // The address is worked out late, since it keeps whatever else is chosen by then.
-const pointOf = (program, x, y, text) => ({ x, y, text: `${program.nickname}\n${text}`, href: () => addressOfProgram(program) });
+const pointOf = (program, x, y, text) => ({
+  x,
+  y,
+  text: `${program.nickname}\n${text}`,
+  href: () => addressOfProgram(program),
+});
 
 const unnamed = ({ x, y }) => ({ x, y });
 
@@ -24,16 +41,20 @@ function usualRange(scores, always, { minimize }) {
 // Returns the axis for a measure of effort, and what places a result on it.
 function effort(by, lasts) {
   const most = Math.max(1, ...lasts.map((last) => last[by]));
-  const [label, unit] = by === "seconds"
-    ? TIME_UNITS.find(([, seconds]) => most >= 3 * seconds) ?? TIME_UNITS.at(-1)
-    : [by === "tokens" ? "Tokens" : "Candidates", 1];
+  const [label, unit] =
+    by === "seconds"
+      ? (TIME_UNITS.find(([, seconds]) => most >= 3 * seconds) ?? TIME_UNITS.at(-1))
+      : [by === "tokens" ? "Tokens" : "Candidates", 1];
   return [{ label, whole: true, range: rangeOf([0, most / unit], 0.02) }, (result) => result[by] / unit];
 }
 
 // The best score so far, which holds until the newest result.
 function recordLayers(records, end, style) {
   const held = records.slice(-1).map(({ x, y }) => ({ x: Math.max(x, end), y }));
-  return [{ kind: "steps", style, points: [...records.map(unnamed), ...held] }, { kind: "dots", style, points: records }];
+  return [
+    { kind: "steps", style, points: [...records.map(unnamed), ...held] },
+    { kind: "dots", style, points: records },
+  ];
 }
 
 export function progressFigure({ records, sample, last }, metrics, place, by, chosenId) {
@@ -59,9 +80,22 @@ export function progressFigure({ records, sample, last }, metrics, place, by, ch
 
 // `runs` have a status, and the progress on their main metric.
 export function overlayFigure(runs, by) {
-  const [x, along] = effort(by, runs.map(({ last }) => last));
-  const curves = runs.map(({ status, records }) => records.filter(has(0)).map((each) =>
-    pointOf({ ...each, experiment: status.key }, along(each), each.scores[0], `${status.nickname}: ${each.scores[0]}`)));
+  const [x, along] = effort(
+    by,
+    runs.map(({ last }) => last),
+  );
+  const curves = runs.map(({ status, records }) =>
+    records
+      .filter(has(0))
+      .map((each) =>
+        pointOf(
+          { ...each, experiment: status.key },
+          along(each),
+          each.scores[0],
+          `${status.nickname}: ${each.scores[0]}`,
+        ),
+      ),
+  );
   const labels = new Set(runs.map(({ status }) => axisLabel(status.metrics[0])));
   return {
     label: `The best score of each run by ${by}`,
@@ -75,7 +109,11 @@ export function overlayFigure(runs, by) {
 // `front` is best first on the metric that goes across.
 export function paretoFigure(front, sample, metrics, places, chosenId) {
   const toPoint = (each) =>
-    pointOf(each, ...places.map((n) => each.scores[n]), places.map((n) => `${metrics[n].name} ${each.scores[n]}`).join("\n"));
+    pointOf(
+      each,
+      ...places.map((n) => each.scores[n]),
+      places.map((n) => `${metrics[n].name} ${each.scores[n]}`).join("\n"),
+    );
   const [dots, stops] = [sample, front].map((some) => some.filter(has(...places)).map(toPoint));
   const chosen = [[...front, ...sample].find(({ id }) => id === chosenId)].filter(has(...places)).map(toPoint);
   const values = (points, n) => points.map((point) => (n ? point.y : point.x));
@@ -85,7 +123,9 @@ export function paretoFigure(front, sample, metrics, places, chosenId) {
   }));
   // From each program the edge goes across to the next, which is worse there, and only then up.
   const [worstX, worstY] = places.map((place) => (metrics[place].minimize ? Infinity : -Infinity));
-  const edge = stops.length ? [{ x: stops[0].x, y: worstY }, ...stops.map(unnamed), { x: worstX, y: stops.at(-1).y }] : [];
+  const edge = stops.length
+    ? [{ x: stops[0].x, y: worstY }, ...stops.map(unnamed), { x: worstX, y: stops.at(-1).y }]
+    : [];
   return {
     label: `The Pareto front of ${x.label} and ${y.label}`,
     x,
@@ -134,7 +174,14 @@ export function treeFigure(results, chosenId) {
   for (let node = nodes.get(chosenId); node; node = node.parent) stops.unshift(node.point);
   return {
     label: "The family tree",
-    x: { label: "Generation", whole: true, range: rangeOf(dots.map(({ x }) => x), 0.04) },
+    x: {
+      label: "Generation",
+      whole: true,
+      range: rangeOf(
+        dots.map(({ x }) => x),
+        0.04,
+      ),
+    },
     y: { label: "", range: rangeOf(dots.map(({ y }) => y)) },
     layers: [
       { kind: "edges", style: "", points: edges },

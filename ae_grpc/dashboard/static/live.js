@@ -10,8 +10,9 @@ const PATIENCE_MS = 60_000;
 const LIST = addressOf({ view: "experiments" });
 
 async function ask(question, parameters = {}) {
-  const response = await fetch(`api/${question}?${new URLSearchParams(parameters)}`, { signal: AbortSignal.timeout(PATIENCE_MS) })
-    .catch(() => Promise.reject(new Error("There is no answer from `ae dashboard`.")));
+  const response = await fetch(`api/${question}?${new URLSearchParams(parameters)}`, {
+    signal: AbortSignal.timeout(PATIENCE_MS),
+  }).catch(() => Promise.reject(new Error("There is no answer from `ae dashboard`.")));
   if (!response.ok) throw new Error(await response.text());
   return response.json();
 }
@@ -35,4 +36,8 @@ function route() {
   return view ? ["experiments", () => experimentsScreen(source)] : ["home", homeScreen];
 }
 
-start({ links: h("nav", { "aria-label": "Dashboard" }, h("a", { href: LIST }, "All experiments")), route, isLive: true });
+start({
+  links: h("nav", { "aria-label": "Dashboard" }, h("a", { href: LIST }, "All experiments")),
+  route,
+  isLive: true,
+});

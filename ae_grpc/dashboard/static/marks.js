@@ -8,11 +8,15 @@ export const badge = ({ state, tone }) => h("span", { class: `badge ${tone}` }, 
 export const tag = (text, tone = "") => h("span", { class: `tag ${tone}` }, text);
 
 export const programLink = (program, chosenId) =>
-  h("a", { href: addressOfProgram(program), class: "program", "aria-current": program.id === chosenId && "true" },
-    program.nickname);
+  h(
+    "a",
+    { href: addressOfProgram(program), class: "program", "aria-current": program.id === chosenId && "true" },
+    program.nickname,
+  );
 
 // The verification, if it names a winner and the search has found no better program since.
-export const winnerOf = ({ verification }) => (verification?.confirmed && !verification.outdated ? verification : undefined);
+export const winnerOf = ({ verification }) =>
+  verification?.confirmed && !verification.outdated ? verification : undefined;
 
 export function tagsOf(program, status) {
   const is = (other) => other?.id === program.id && other.experiment === program.experiment;
@@ -28,8 +32,12 @@ export function change(score, before, metric, { percent = false } = {}) {
   const gained = gain(score, before, metric);
   if (!gained) return "";
   const amount = (percent && percentChange(score, before)) || signed(score - before);
-  return h("span", { class: gained > 0 ? "better" : "worse" },
-    amount, h("span", { class: "unseen" }, gained > 0 ? " (better)" : " (worse)"));
+  return h(
+    "span",
+    { class: gained > 0 ? "better" : "worse" },
+    amount,
+    h("span", { class: "unseen" }, gained > 0 ? " (better)" : " (worse)"),
+  );
 }
 
 export const axisLabel = (metric) => metric.name + (metric.minimize ? " (lower is better)" : "");

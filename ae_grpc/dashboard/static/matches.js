@@ -7,21 +7,39 @@ const ENOUGH = 20; // A page may be short, so the search goes on until it has th
 
 function excerptOf({ excerpt, place }, text) {
   const at = excerpt.toLowerCase().indexOf(text.toLowerCase());
-  const parts = at < 0 ? excerpt : [excerpt.slice(0, at).trimStart(), h("mark", {}, excerpt.substr(at, text.length)), excerpt.slice(at + text.length)];
+  const parts =
+    at < 0
+      ? excerpt
+      : [
+          excerpt.slice(0, at).trimStart(),
+          h("mark", {}, excerpt.substr(at, text.length)),
+          excerpt.slice(at + text.length),
+        ];
   return h("div", { class: "excerpt" }, faint(`${place}: `), parts);
 }
 
 export function matchItem(match, text) {
-  return h("li", {},
-    h("div", { class: "step-head" },
+  return h(
+    "li",
+    {},
+    h(
+      "div",
+      { class: "step-head" },
       h("a", { class: "program", href: addressOfProgram(match), "data-id": match.id }, match.nickname),
-      match.failure ? h("span", { class: "worse" }, "failed") : faint(match.scores ? spelling([])(match.scores[0]) : "")),
-    match.excerpt ? excerptOf(match, text) : match.failure && h("div", { class: "excerpt" }, match.failure.slice(0, 300)));
+      match.failure
+        ? h("span", { class: "worse" }, "failed")
+        : faint(match.scores ? spelling([])(match.scores[0]) : ""),
+    ),
+    match.excerpt
+      ? excerptOf(match, text)
+      : match.failure && h("div", { class: "excerpt" }, match.failure.slice(0, 300)),
+  );
 }
 
 // The list is not drawn again when a program is chosen, so that its pages stay.
 export function markChosen(node, chosenId) {
-  for (const link of node.querySelectorAll("a[data-id]")) link.setAttribute("aria-current", link.dataset.id === chosenId);
+  for (const link of node.querySelectorAll("a[data-id]"))
+    link.setAttribute("aria-current", link.dataset.id === chosenId);
 }
 
 export function matches(source, query) {

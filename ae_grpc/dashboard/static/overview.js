@@ -3,8 +3,8 @@ import { go } from "./address.js";
 import { Chart } from "./chart.js";
 import { card, empty, faint, h, select, table } from "./dom.js";
 import { MEASURES, paretoFigure, progressFigure, treeFigure } from "./figures.js";
-import { count, spelling } from "./numbers.js";
 import { change, programLink, tagsOf } from "./marks.js";
+import { count, spelling } from "./numbers.js";
 import { parts } from "./region.js";
 
 // What the address asks for, as far as the experiment has it.
@@ -21,13 +21,19 @@ export function overview(source) {
   const [scoresChart, paretoChart, treeChart] = ["scores", "front", "tree"].map((id) => new Chart(id));
   const paretoCard = card("pareto", "Pareto front", axis.node, pareto.node);
   const treeCard = card("family", "Family tree", "", treeChart.node);
-  const notes = source.notes && h("section", { id: "notes", class: "card", "aria-label": "Notes" }, source.notes.cloneNode(true));
+  const notes =
+    source.notes && h("section", { id: "notes", class: "card", "aria-label": "Notes" }, source.notes.cloneNode(true));
   paretoCard.hidden = treeCard.hidden = true;
-  const node = h("div", { class: "stack" },
+  const node = h(
+    "div",
+    { class: "stack" },
     card("progress", "Progress", controls.node, charts.node),
     h("div", { class: "pair" }, paretoCard, treeCard),
     card("leaders", "Best programs", "", leaders.node),
-    models.node, activity.node, notes);
+    models.node,
+    activity.node,
+    notes,
+  );
   let latest = {}; // Two regions draw the sample, which is asked for once.
 
   function refresh(place, status, chosenId) {
@@ -46,7 +52,10 @@ export function overview(source) {
       select("by", "Horizontal axis", measures, by, (value) => go({ by: value })),
     ]);
     charts.show({
-      subject: metric, version, look: [by, chosenId], load: progress,
+      subject: metric,
+      version,
+      look: [by, chosenId],
+      load: progress,
       draw(found) {
         const isWhole = found.sample.length > (found.last?.candidates ?? 0);
         treeCard.hidden = !isWhole;
@@ -54,34 +63,49 @@ export function overview(source) {
         if (!found.records.length) return empty("No program has a score yet.");
         return [
           scoresChart.show(progressFigure(found, metrics, metric, by, chosenId)),
-          !isWhole && h("p", { class: "faint" }, `The grey dots are an even sample of ${count(found.sample.length)} results.`),
+          !isWhole &&
+            h("p", { class: "faint" }, `The grey dots are an even sample of ${count(found.sample.length)} results.`),
         ];
       },
     });
     paretoCard.hidden = offered.length < 2;
     if (!paretoCard.hidden) {
       axis.draw([offered, metric, other], () =>
-        select("other", "Second metric", offered.filter(([n]) => n !== metric), other, (value) => go({ other: value })));
+        select(
+          "other",
+          "Second metric",
+          offered.filter(([n]) => n !== metric),
+          other,
+          (value) => go({ other: value }),
+        ),
+      );
       pareto.show({
-        subject: [metric, other], version, look: chosenId,
+        subject: [metric, other],
+        version,
+        look: chosenId,
         load: () => Promise.all([source.ask("front", { experiment, metric, other }), progress()]),
-        draw: ([front, { sample }]) => paretoChart.show(paretoFigure(front, sample, metrics, [metric, other], chosenId)),
+        draw: ([front, { sample }]) =>
+          paretoChart.show(paretoFigure(front, sample, metrics, [metric, other], chosenId)),
       });
     }
     leaders.show({
-      subject: metric, version, look: [place, chosenId, status.verification, status.best],
+      subject: metric,
+      version,
+      look: [place, chosenId, status.verification, status.best],
       load: () => source.ask("leaders", { experiment, metric }),
       draw: (found) => leadersTable(found, status, metric, chosenId),
     });
     models.show({
       version,
       load: () => source.ask("models", { experiment }),
-      draw: ({ headings, rows }) => rows.length > 0 && card("models", "Models", "", table("Models", headings, rows, [1, 2, 3, 4, 5, 6, 7, 8])),
+      draw: ({ headings, rows }) =>
+        rows.length > 0 && card("models", "Models", "", table("Models", headings, rows, [1, 2, 3, 4, 5, 6, 7, 8])),
     });
     if (source.isLive) {
       const isBusy = status.workers || status.undelivered;
       activity.show({
-        version: isBusy ? performance.now() : version, look: place,
+        version: isBusy ? performance.now() : version,
+        look: place,
         load: () => source.ask("activity", { experiment }),
         draw: (found) => activityCards(found, status),
       });
@@ -105,8 +129,17 @@ function leadersTable(found, status, place, chosenId) {
 function activityCards({ leases, undelivered }, status) {
   const leased = leases.map((each) => [programLink(each), each.worker, new Date(each.until).toLocaleTimeString()]);
   const waiting = undelivered.map((each) => [programLink(each), each.state, each.error]);
-  return h("div", { class: "stack" },
-    (leased.length > 0 || status.workers > 0) && card("leases", "Being evaluated", "",
-      leased.length ? table("Leases", ["Program", "Worker", "Leased until"], leased) : empty("Nothing just now.")),
-    waiting.length > 0 && card("undelivered", "Results that upstream lacks", "", table("Results", ["Program", "State", "Error"], waiting)));
+  return h(
+    "div",
+    { class: "stack" },
+    (leased.length > 0 || status.workers > 0) &&
+      card(
+        "leases",
+        "Being evaluated",
+        "",
+        leased.length ? table("Leases", ["Program", "Worker", "Leased until"], leased) : empty("Nothing just now."),
+      ),
+    waiting.length > 0 &&
+      card("undelivered", "Results that upstream lacks", "", table("Results", ["Program", "State", "Error"], waiting)),
+  );
 }

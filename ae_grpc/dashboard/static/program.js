@@ -2,8 +2,8 @@
 import { changed, go } from "./address.js";
 import { diff, listing } from "./code.js";
 import { disclosure, empty, faint, form, h, scroller, table } from "./dom.js";
-import { spelling } from "./numbers.js";
 import { change, programLink, tagsOf } from "./marks.js";
+import { spelling } from "./numbers.js";
 import { Region } from "./region.js";
 
 const RETRY_MS = 3000;
@@ -21,7 +21,9 @@ const asAgainst = ({ experiment, id }, status) => (experiment === status.key ? i
 const isPending = (program) => !program.failure && program.scores.every((score) => score === null);
 
 export function programPanel(source) {
-  const region = new Region(h("section", { id: "program", class: "card", tabindex: -1, "aria-label": "The chosen program" }));
+  const region = new Region(
+    h("section", { id: "program", class: "card", tabindex: -1, "aria-label": "The chosen program" }),
+  );
   let isFinal = true; // A program with its result never changes.
 
   function refresh(place, status, chosenId) {
@@ -55,17 +57,33 @@ function drawProgram(source, status, { program, base, attempts }) {
     program.description && h("p", {}, program.description),
     program.failure && h("div", { class: "failure" }, block("Why it failed", program.failure)),
     isPending(program) && empty("It has no result yet."),
-    !program.failure && !isPending(program) && scores(program, alone || base.experiment !== status.key ? {} : base, status),
-    h("div", { class: "card-head" }, h("h3", {}, alone ? "Compare with" : "Changes from"), bases(source, status, program, base)),
+    !program.failure &&
+      !isPending(program) &&
+      scores(program, alone || base.experiment !== status.key ? {} : base, status),
+    h(
+      "div",
+      { class: "card-head" },
+      h("h3", {}, alone ? "Compare with" : "Changes from"),
+      bases(source, status, program, base),
+    ),
     !alone && h("div", { id: "diff" }, base.message ? empty(base.message) : diff(base, program)),
-    program.insights.length > 0 && h("div", { id: "insights" }, h("h3", {}, "Insights"),
-      program.insights.map(([label, text]) => [label && h("h4", {}, label), block(`The insight ${label}`, text)])),
+    program.insights.length > 0 &&
+      h(
+        "div",
+        { id: "insights" },
+        h("h3", {}, "Insights"),
+        program.insights.map(([label, text]) => [label && h("h4", {}, label), block(`The insight ${label}`, text)]),
+      ),
     h("h3", {}, "Source"),
     program.files.map(({ path, lines }) => disclosure({ class: "source", open: alone }, path, () => listing(lines))),
     attempts.length > 0 && h("h3", {}, "How it was written"),
-    attempts.map(({ headline, transcript }) => (transcript.length
-      ? disclosure({ class: "attempt" }, headline, () => transcript.map(([role, text]) => [h("h4", {}, role), block(role, text)]))
-      : h("p", { class: "faint" }, headline))),
+    attempts.map(({ headline, transcript }) =>
+      transcript.length
+        ? disclosure({ class: "attempt" }, headline, () =>
+            transcript.map(([role, text]) => [h("h4", {}, role), block(role, text)]),
+          )
+        : h("p", { class: "faint" }, headline),
+    ),
   ];
 }
 
@@ -82,12 +100,23 @@ function scores(program, base, status) {
 }
 
 function bases(source, status, program, base) {
-  const offered = [["Seed", status.seed], ["Parent", program.parents[0]], ["Best", status.best]]
-    .filter(([, each]) => each && each.id !== program.id);
-  if (base.id && base.id !== program.id && !offered.some(([, { id }]) => id === base.id)) offered.push([base.nickname, base]);
+  const offered = [
+    ["Seed", status.seed],
+    ["Parent", program.parents[0]],
+    ["Best", status.best],
+  ].filter(([, each]) => each && each.id !== program.id);
+  if (base.id && base.id !== program.id && !offered.some(([, { id }]) => id === base.id))
+    offered.push([base.nickname, base]);
   const current = offered.find(([, { id }]) => id === base.id);
   const link = (choice) =>
-    h("a", { href: changed({ program: program.id, against: asAgainst(choice[1], status) }), "aria-current": choice === current && "true" }, choice[0]);
+    h(
+      "a",
+      {
+        href: changed({ program: program.id, against: asAgainst(choice[1], status) }),
+        "aria-current": choice === current && "true",
+      },
+      choice[0],
+    );
 
   async function choose(wanted, input) {
     const find = (anywhere) => source.ask("find", { experiment: status.key, program: wanted, anywhere });

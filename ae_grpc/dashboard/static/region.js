@@ -41,38 +41,47 @@ export class Region {
       this.node.removeAttribute("aria-busy");
       finish(outcome);
     };
-    const loading = Promise.resolve().then(load).then(
-      settle((data) => {
-        this.#data = data;
-        this.#notBefore = performance.now() + 4 * (performance.now() - began);
-        this.#draw();
-      }),
-      settle((error) => {
-        this.#version = undefined;
-        this.#notBefore = performance.now() + RETRY_MS;
-        if (this.#data === undefined) this.#paint(error.message, () => empty(error.message));
-      }),
-    );
+    const loading = Promise.resolve()
+      .then(load)
+      .then(
+        settle((data) => {
+          this.#data = data;
+          this.#notBefore = performance.now() + 4 * (performance.now() - began);
+          this.#draw();
+        }),
+        settle((error) => {
+          this.#version = undefined;
+          this.#notBefore = performance.now() + RETRY_MS;
+          if (this.#data === undefined) this.#paint(error.message, () => empty(error.message));
+        }),
+      );
     if (subject !== this.#subject) this.node.setAttribute("aria-busy", "true");
     [this.#subject, this.#version, this.#loading] = [subject, version, loading];
     return loading;
   }
 
-  // The focus, what is open, and how far lists are scrolled last through a redrawing.
+  // The focus, what is typed or open, and how far lists are scrolled last through a redrawing.
   #paint(key, draw) {
     if (key === this.#drawn) return;
     this.#drawn = key;
-    const focused = this.node.contains(document.activeElement) && nameOf(document.activeElement);
+    const old = document.activeElement;
+    const focused = this.node.contains(old) && nameOf(old);
     const scrollers = () => [...this.node.querySelectorAll(".scroller")];
     const scrolled = new Map(scrollers().map((each) => [nameOf(each), [each.scrollLeft, each.scrollTop]]));
     const summaries = () => [...this.node.querySelectorAll("summary")];
-    const opened = new Set(summaries().filter((each) => each.parentNode.open).map(nameOf));
+    const opened = new Set(
+      summaries()
+        .filter((each) => each.parentNode.open)
+        .map(nameOf),
+    );
     put(this.node, draw());
     for (const each of summaries()) each.parentNode.open ||= opened.has(nameOf(each));
     for (const each of scrollers()) each.scrollTo(...(scrolled.get(nameOf(each)) ?? [0, 0]));
     if (!focused) return;
     const stops = [...this.node.querySelectorAll("a, button, input, select, summary, [tabindex]")];
-    stops.find((each) => nameOf(each) === focused)?.focus({ preventScroll: true });
+    const successor = stops.find((each) => nameOf(each) === focused);
+    successor?.focus({ preventScroll: true });
+    if (successor?.type === "search" && successor.defaultValue === old.defaultValue) successor.value = old.value;
   }
 }
 

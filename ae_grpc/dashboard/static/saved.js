@@ -40,13 +40,15 @@ function search({ text = "", cause, failed, page }) {
   function located(program) {
     const places = [
       ...program.files.map(({ path, spans }) => [path, within(spans, inSource)]),
-      ...[["description", program.description], ["failure", program.failure], ...program.insights]
-        .map(([label, said]) => [label, said.split("\n").map(excerptIn)]),
+      ...[["description", program.description], ["failure", program.failure], ...program.insights].map(
+        ([label, said]) => [label, said.split("\n").map(excerptIn)],
+      ),
     ];
     const [place, excerpts] = places.find(([, some]) => some.some(Boolean)) ?? [];
     return excerpts ? [{ ...program, place, excerpt: excerpts.find(Boolean) }] : [];
   }
-  const ofCause = () => (saved.failures.causes.find((each) => each.cause === cause)?.programs ?? []).flatMap((id) => byId.get(id) ?? []);
+  const ofCause = () =>
+    (saved.failures.causes.find((each) => each.cause === cause)?.programs ?? []).flatMap((id) => byId.get(id) ?? []);
   const among = cause ? ofCause() : newestFirst.filter((each) => !failed || each.failure);
   const found = text ? among.flatMap(located) : among;
   const end = Number(page) + PAGE_SIZE;
@@ -68,7 +70,9 @@ const ANSWERS = {
   ancestry,
   search,
   find({ experiment, program }) {
-    const found = saved.programs.find(({ id, nickname }) => [id, nickname, nickname.replace("prog-", "")].includes(program.toLowerCase()));
+    const found = saved.programs.find(({ id, nickname }) =>
+      [id, nickname, nickname.replace("prog-", "")].includes(program.toLowerCase()),
+    );
     return stored({ experiment, program: found?.id });
   },
   program(asked) {
@@ -89,8 +93,8 @@ const contents = [
   `A report of ${moment(saved.written)}.`,
   saved.whole
     ? "It holds every program."
-    : `It holds ${count(byId.size)} of the ${count(saved.total)} programs: the seed, the winner and its nearest ancestors, the leaders, `
-      + "and examples of the records, the front and the commonest failures. Its counts are of all programs.",
+    : `It holds ${count(byId.size)} of the ${count(saved.total)} programs: the seed, the winner and its nearest ancestors, the leaders, ` +
+      "and examples of the records, the front and the commonest failures. Its counts are of all programs.",
   source.metricCount < status.metrics.length && `Its charts have the first ${source.metricCount} metrics.`,
 ];
 

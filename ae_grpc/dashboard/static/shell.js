@@ -21,7 +21,10 @@ export function start({ links, route, isLive }) {
   async function refresh() {
     const ours = ++round;
     clearTimeout(timer);
-    const message = await screen.load().then(() => "", (error) => error.message);
+    const message = await screen.load().then(
+      () => "",
+      (error) => error.message,
+    );
     if (ours !== round) return; // The address has changed meanwhile.
     if (isLive) timer = setTimeout(refresh, document.hidden ? HIDDEN_POLL_MS : POLL_MS);
     report(message && isLive ? `${message} This page keeps trying.` : message);

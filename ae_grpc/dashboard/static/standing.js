@@ -1,10 +1,15 @@
 // The top of an experiment's screen: its state, what it has won, and what it has used.
 import { faint, h, withCommands } from "./dom.js";
-import { brief, count, plural, spelling } from "./numbers.js";
 import { badge, change, programLink, winnerOf } from "./marks.js";
+import { brief, count, plural, spelling } from "./numbers.js";
 
 export function title(status) {
-  const about = [status.nickname, status.owner, status.generator, status.protection && `protection: ${status.protection}`];
+  const about = [
+    status.nickname,
+    status.owner,
+    status.generator,
+    status.protection && `protection: ${status.protection}`,
+  ];
   return [h("h1", {}, status.title), badge(status), faint(about.filter(Boolean).join(" · "))];
 }
 
@@ -12,7 +17,13 @@ export const notices = (status) =>
   status.notices.map((text) => h("p", { class: `notice ${status.tone === "bad" ? "bad" : ""}` }, withCommands(text)));
 
 const figure = (label, value, aside, ...below) =>
-  h("div", { class: "figure" }, h("dt", {}, label), h("dd", {}, h("strong", {}, value), " ", aside), h("dd", { class: "faint" }, below));
+  h(
+    "div",
+    { class: "figure" },
+    h("dt", {}, label),
+    h("dd", {}, h("strong", {}, value), " ", aside),
+    h("dd", { class: "faint" }, below),
+  );
 
 export function figures(status) {
   const [metric = { name: "score" }] = status.metrics;
@@ -20,10 +31,23 @@ export function figures(status) {
   const spell = spelling([best, seed]);
   const failed = status.failed > 0 && faint(`${count(status.failed)} failed`);
   return [
-    figure(`Best ${metric.name}`, spell(best), change(best, seed, metric, { percent: true }), `The seed has ${spell(seed)}`),
+    figure(
+      `Best ${metric.name}`,
+      spell(best),
+      change(best, seed, metric, { percent: true }),
+      `The seed has ${spell(seed)}`,
+    ),
     status.budget.map(({ label, used, left, share }, n) =>
-      figure(label, used, n === 0 && failed, left ?? "No limit", left && h("progress", { value: share, "aria-label": `${label} used` }))),
-    status.workers !== null && figure("Workers", count(status.workers), "", status.timeLeft && `About ${status.timeLeft} to go`),
+      figure(
+        label,
+        used,
+        n === 0 && failed,
+        left ?? "No limit",
+        left && h("progress", { value: share, "aria-label": `${label} used` }),
+      ),
+    ),
+    status.workers !== null &&
+      figure("Workers", count(status.workers), "", status.timeLeft && `About ${status.timeLeft} to go`),
   ];
 }
 
@@ -44,9 +68,23 @@ export function verdict(status) {
     return say("good", "Verified winner:", programLink(verification.program), ". ", measured(verification), other);
   }
   if (verification && !verification.outdated) {
-    return say("", "No gain is confirmed.", "The finalist was ", programLink(verification.program), ". ", measured(verification));
+    return say(
+      "",
+      "No gain is confirmed.",
+      "The finalist was ",
+      programLink(verification.program),
+      ". ",
+      measured(verification),
+    );
   }
   if (!best || best.id === seed?.id) return status.evaluated > 0 && say("", "No candidate has beaten the seed.");
   const earlier = verification?.confirmed && [programLink(verification.program), " was verified before it was found. "];
-  return say("", "Not verified.", programLink(best), " leads by the search's own scores, which may be luck. ", earlier, howTo);
+  return say(
+    "",
+    "Not verified.",
+    programLink(best),
+    " leads by the search's own scores, which may be luck. ",
+    earlier,
+    howTo,
+  );
 }
