@@ -18,6 +18,7 @@ from ae_grpc.results import ranking
 from ae_grpc.results.export import export_programs
 from ae_grpc.results.lookup import find_experiment, find_program, find_summary
 from ae_grpc.results.plot import MAX_DOTS, draw
+from ae_grpc.results.winner import leader_of
 
 
 @dataclass(frozen=True)
@@ -107,9 +108,9 @@ async def pareto_front(
 async def lineage(
     client: AsyncClient, experiment: str = "", *, program: str = "", allow_stale: bool = False
 ) -> list[pb.MeasuredProgram]:
-    """Returns the line from the first seed, through any earlier runs, to a program or the best."""
+    """Returns the line from the first seed, through earlier runs, to a program or the winner."""
     summary = await find_summary(client, experiment, allow_stale=allow_stale)
-    last: str = summary.best.program.name
+    last = leader_of(summary)
     if program:
         last = await find_program(client, program, summary.experiment.name)
     return await ranking.descent(client, last, allow_stale=allow_stale)

@@ -18,11 +18,13 @@ from ae_grpc.client.retrying import Notify
 from ae_grpc.client.target import ConnectOptions, Target
 from ae_grpc.errors import Error
 from ae_grpc.evaluation.evaluator import Evaluator, Limits, cores
+from ae_grpc.evaluation.protected import limits_of
 from ae_grpc.results.lookup import find_experiment, find_summary
 from ae_grpc.results.ranking import get_seed
 from ae_grpc.run.attend import AttendOptions, attend
 from ae_grpc.run.finish import Conclusion
 from ae_grpc.run.launch import Launcher, Unfinished
+from ae_grpc.run.setup import fingerprint_of
 from ae_grpc.run.steps import check_fit
 from ae_grpc.task.folder import Task
 from ae_grpc.task.settings import add_default_models
@@ -135,7 +137,9 @@ async def evolve(
         Unfinished.LEAVE if new else Unfinished.JOIN if join else Unfinished.JOIN_IF_UNCHANGED
     )
     serving = _those_of(options, AttendOptions)
-    return await attend(client, experiment, task, evaluator, notify, **serving)
+    return await attend(
+        client, experiment, task, evaluator, launcher.fingerprint, notify, **serving
+    )
 
 
 async def load_task(
@@ -165,7 +169,8 @@ async def join_run(
     _require_known(options, AttendOptions)
     summary = await find_summary(client, experiment)
     await check_fit(task, summary, await get_seed(client, summary), evaluator, notify)
-    return await attend(client, summary.experiment.name, task, evaluator, notify, **options)
+    name, fingerprint = summary.experiment.name, fingerprint_of(task, limits_of(evaluator))
+    return await attend(client, name, task, evaluator, fingerprint, notify, **options)
 
 
 def _require_known(options: Mapping[str, object], kind: Any) -> None:

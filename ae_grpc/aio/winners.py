@@ -18,8 +18,16 @@ from ae_grpc.results.apply import Change, holds, plan_change
 from ae_grpc.results.lookup import find_program, find_run, nickname
 from ae_grpc.results.ranking import Standing, get_standing, why_failed
 from ae_grpc.results.verify import LEAST_ROUNDS, Effort
+from ae_grpc.results.winner import describe_winner, verification_of
 from ae_grpc.run.finish import Conclusion, Finisher
-from ae_grpc.run.setup import limits_over, setup_of, stored_limits, stored_task
+from ae_grpc.run.setup import (
+    evaluator_changes,
+    fingerprint_of,
+    limits_over,
+    setup_of,
+    stored_limits,
+    stored_task,
+)
 from ae_grpc.task.folder import Task
 
 _log = logging.getLogger("ae_grpc")
@@ -40,6 +48,8 @@ async def verify_run(
     notify: Notify = _log.info,
 ) -> Conclusion:
     """Runs the leaders again as the run did, in turn with the seed. Raises if that shows nothing.
+
+    The verdict is stored with the run, unless the evaluator or its files are not the run's own.
 
     Args:
         client: Of the proxy that has the run.
@@ -68,14 +78,17 @@ async def verify_run(
         holdout=holdout,
     )
     on_task(task, limits)
-    used = setup_of(task, limits)
+    used, stored = setup_of(task, limits), standing.summary.evaluation_setup
+    changes = evaluator_changes(standing.summary, task, fingerprint_of(task, limits))
+    if (evaluator or arguments) and not stored.evaluator:  # Nothing shows that it is the run's.
+        changes = changes or ["evaluator, as far as is known"]
     notify(f"Verifying {nickname(name)} with {used.evaluator} {used.arguments}".strip())
     effort = Effort(top, rounds, seconds=math.inf, even_if_steady=True)
     limits.require_system()  # Before an import that Windows could not carry out.
     with ae_grpc.LocalEvaluator(task, limits, workers=1) as local:
         if not evaluator:
             keep_to(local, standing.summary)
-        found = await Finisher(client, standing, effort, notify).finish(task, local)
+        found = await Finisher(client, standing, effort, notify, changes).finish(task, local)
     if doubt := found.comparison.doubt:
         raise Error(
             f"Nothing is verified: {doubt}.",
@@ -87,11 +100,16 @@ async def verify_run(
 
 @dataclass(frozen=True)
 class Applied:
-    """A program of a run, and the `change` that puts it into a task's folder."""
+    """A program of a run, and the `change` that puts it into a task's folder.
+
+    Attributes:
+        verified: Fresh measurements have shown this program's gain to be real.
+    """
 
     standing: Standing
     program: pb.AlphaEvolveProgram
     change: Change
+    verified: bool
 
 
 async def apply_result(
@@ -102,6 +120,7 @@ async def apply_result(
     program: str = "",
     add_files: bool = False,
     write: bool = True,
+    notify: Notify = _log.warning,
 ) -> Applied:
     """Writes a program into the folder that its seed came from, unless that has changed since.
 
@@ -109,23 +128,46 @@ async def apply_result(
         client: Of the proxy that has the run.
         folder: The task's.
         experiment: By default, the newest that was launched from that folder.
-        program: By default, the best by the search's own scores.
+        program: By default the verified winner, or the search's best if none has been looked for.
+            If fresh measurements have shown no gain, there is no default.
         add_files: Also write files that the seed does not have. Or they are `change.left_out`.
         write: If false, nothing is written, and `change.patch()` gives a patch.
+        notify: Hears if the program is not the verified winner.
     """
     root = Path(folder)
     standing = await get_standing(client, name := await find_run(client, experiment, root))
-    chosen = standing.best
     if program:
         chosen = await client.get_program(await find_program(client, program, name))
         if standing.score_of(chosen) is None and chosen.name != standing.seed.name:
             raise Error(f"{nickname(chosen.name)} has no score. {why_failed(chosen)}".strip())
-    elif chosen is standing.seed and not standing.summary.HasField("continuation"):
-        raise Error(f"No candidate of {nickname(name)} has beaten the seed, so none is applied.")
+    else:
+        chosen = await _winner(client, standing)
     base = standing.seed.content
     if standing.summary.HasField("continuation") and not holds(root, base):
         base = (await client.get_origin(name)).base.program.content
     change = plan_change(root, base, chosen.content, add_files=add_files)
     if write:
         change.write()
-    return Applied(standing, chosen, change)
+    found = verification_of(standing.summary)
+    verified = bool(found and found.confirmed and found.program == chosen.name)
+    if not verified and (said := describe_winner(standing.summary)):
+        notify(said)
+    return Applied(standing, chosen, change, verified)
+
+
+async def _winner(client: AsyncClient, standing: Standing) -> pb.AlphaEvolveProgram:
+    summary, found = standing.summary, verification_of(standing.summary)
+    if found and found.confirmed:
+        return await client.get_program(found.program)
+    if not found and standing.best is not standing.seed:
+        return standing.best
+    if summary.HasField("continuation"):  # Its seed is the earlier run's result.
+        return standing.seed
+    name = nickname(summary.experiment.name)
+    if standing.best is standing.seed:
+        raise Error(f"No candidate of {name} has beaten the seed, so none is applied.")
+    raise Error(
+        f"{name} has no winner, so none is applied. {describe_winner(summary)}",
+        remedy="`ae results verify --rounds 20` can show a smaller gain. To take the search's best "
+        f"all the same, add --program {nickname(standing.best.name)}.",
+    )

@@ -42,9 +42,10 @@ def closing_lines(conclusion: Conclusion) -> Iterator[str]:
     if conclusion.comparison.doubt:
         yield f"To measure it, run `ae results verify {name}` in the task's folder."
     elif winner and winner.name != conclusion.best.name:
+        choice = "" if conclusion.recorded else f" --program {nickname(winner.name)}"
         yield (
-            f"The search itself ranked {nickname(conclusion.best.name)} first, so apply the winner "
-            f"with `ae results apply {name} --program {nickname(winner.name)}`."
+            f"The search itself ranked {nickname(conclusion.best.name)} first. "
+            f"`ae results apply {name}{choice}` takes the winner."
         )
 
 

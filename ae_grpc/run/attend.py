@@ -12,6 +12,8 @@ from ae_grpc.evaluation.protected import ProtectedEvaluator
 from ae_grpc.results.verify import Effort
 from ae_grpc.run.finish import Conclusion, Finisher
 from ae_grpc.run.follow import Follower, Goals, OverdueWatch, Tally
+from ae_grpc.run.setup import evaluator_changes
+from ae_grpc.task.fingerprint import Fingerprint
 from ae_grpc.task.folder import Task
 from ae_grpc.worker.health import DEFAULT_OUTAGE_LIMIT
 
@@ -55,9 +57,11 @@ async def attend(
     experiment: str,
     task: Task,
     evaluator: Evaluator,
+    fingerprint: Fingerprint,
     notify: Notify,
     **options: Unpack[AttendOptions],
 ) -> Conclusion:
+    """`fingerprint` is the task's, from before any candidate has run."""
     observer, watched = options.get("observer", Observer()), evaluator
     observer.joined(experiment)
     if isinstance(evaluator, ProtectedEvaluator) and not evaluator.limits.chosen_timeout(task):
@@ -72,7 +76,8 @@ async def attend(
             outage_limit=options.get("outage_limit", DEFAULT_OUTAGE_LIMIT),
         )
     effort = Effort(seconds=options.get("verify_seconds", Effort.seconds))
-    finisher = Finisher(client, standing, effort, notify)
+    changes = evaluator_changes(standing.summary, task, fingerprint)
+    finisher = Finisher(client, standing, effort, notify, changes)
     if effort.seconds and not standing.summary.experiment.stop.cancel_evaluations:
         notify("The results are kept. Checking the gain, which Ctrl-C skips.")
     try:

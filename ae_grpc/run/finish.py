@@ -1,5 +1,6 @@
 """What a run has found: its leaders measured again, and the winner on the holdout."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ae_grpc import v1alpha as pb
@@ -11,8 +12,10 @@ from ae_grpc.evaluation.protected import limits_of
 from ae_grpc.results.holdout import HeldOut, score_on_holdout
 from ae_grpc.results.lookup import nickname
 from ae_grpc.results.ranking import Standing, best_programs
-from ae_grpc.results.verify import Comparison, Contest, Effort
+from ae_grpc.results.verify import Comparison, Contest, Effort, Verdict
 from ae_grpc.task.folder import Task
+
+_SECONDS_TO_RECORD = 10  # The report must not wait long for a proxy that is down.
 
 
 @dataclass(frozen=True)
@@ -23,11 +26,13 @@ class Conclusion(Standing):
         winner: The program with a real gain, which under noise need not be `best`. If the
             comparison is in doubt it is `best`, unconfirmed. None if there is no gain.
         holdout: None if the task has none, or there is no winner.
+        recorded: The verdict is stored with the run, so `apply_result` goes by it.
     """
 
     comparison: Comparison
     winner: pb.AlphaEvolveProgram | None
     holdout: HeldOut | None = None
+    recorded: bool = False
 
     def __repr__(self) -> str:
         """A notebook shows this, and the messages in full would fill pages."""
@@ -39,15 +44,27 @@ class Conclusion(Standing):
 
 
 class Finisher:
-    """`conclusion` is always whole, so that an interrupted caller can report what is known."""
+    """Measures a run's leaders again, and stores the verdict with the run.
+
+    `changes` are what sets the evaluator apart from the run's own. With any, nothing is stored.
+
+    Attributes:
+        conclusion: Is always whole, so that an interrupted caller can report what is known.
+    """
 
     def __init__(
-        self, client: AsyncClient, standing: Standing, effort: Effort, notify: Notify
+        self,
+        client: AsyncClient,
+        standing: Standing,
+        effort: Effort,
+        notify: Notify,
+        changes: Sequence[str],
     ) -> None:
         self._client = client
         self._standing = standing
         self._effort = effort
         self._notify = notify
+        self._changes = changes
         self.conclusion = self._concluded(Comparison(doubt="measuring again was interrupted"), [])
 
     async def finish_run(self, task: Task, evaluator: Evaluator) -> Conclusion:
@@ -61,7 +78,7 @@ class Finisher:
         """The task's holdout runs on this machine, within the evaluator's limits."""
         seed, metric = self._standing.seed, self._standing.summary.scoring.metrics[0]
         try:
-            self.conclusion = await self._measure(evaluator, metric)
+            await self._measure(evaluator, metric)
         except (Error, OSError) as error:
             if isinstance(error, ApiError) and error.beyond_role:
                 doubt = "a worker's token cannot read the leaders"
@@ -77,19 +94,36 @@ class Finisher:
             self.conclusion = replace(self.conclusion, holdout=held_out)
         return self.conclusion
 
-    async def _measure(self, evaluator: Evaluator, metric: pb.Scoring.Metric) -> Conclusion:
-        standing, seed = self._standing, self._standing.seed
-        leaders = await Retrier(self._notify, under_way=True)(self._leaders)
+    async def _measure(self, evaluator: Evaluator, metric: pb.Scoring.Metric) -> None:
+        standing, seed, top = self._standing, self._standing.seed, self._effort.top
+        experiment = standing.summary.experiment.name
+        ranked = await Retrier(self._notify, under_way=True)(
+            lambda: best_programs(self._client, experiment, standing.metric, top + 1)
+        )
+        # Those that trail the seed count too, since it may be the seed that was lucky.
+        leaders = [each for each in ranked if each.name != seed.name][:top]
         contest = Contest(evaluator, seed, leaders, metric, self._effort, self._notify)
         known = {each.name: standing.score_of(each) for each in (seed, *leaders)}
-        return self._concluded(await contest.decide(known), leaders)
+        self.conclusion = self._concluded(await contest.decide(known), leaders)
+        if finalist := self.conclusion.comparison.finalist:
+            await self._record(finalist, ranked[0].name)
 
-    async def _leaders(self) -> list[pb.AlphaEvolveProgram]:
-        """Those that trail the seed count too, since it may be the seed that was lucky."""
-        standing, top = self._standing, self._effort.top
-        experiment = standing.summary.experiment.name
-        ranked = await best_programs(self._client, experiment, standing.metric, top + 1)
-        return [each for each in ranked if each.name != standing.seed.name][:top]
+    async def _record(self, finalist: Verdict, best: str) -> None:
+        """A failure costs only a notice, since the caller has the verdict all the same."""
+        unstored = "The verdict is not stored with the run"
+        if self._changes:
+            self._notify(f"{unstored}, which has another {' and '.join(self._changes)}.")
+            return
+        summary = self.conclusion.summary
+        try:
+            stored = await self._client.record_verification(
+                summary.experiment.name, _verification(finalist, best), timeout=_SECONDS_TO_RECORD
+            )
+        except Error as error:
+            self._notify(f"{unstored}. {error.message}")
+        else:
+            summary.verification.CopyFrom(stored)
+            self.conclusion = replace(self.conclusion, recorded=True)
 
     def _concluded(self, found: Comparison, leaders: list[pb.AlphaEvolveProgram]) -> Conclusion:
         standing, winner = self._standing, None
@@ -98,3 +132,17 @@ class Finisher:
         elif found.doubt and standing.best is not standing.seed:
             winner = standing.best
         return Conclusion(**vars(standing), comparison=found, winner=winner)
+
+
+def _verification(finalist: Verdict, best: str) -> pb.Verification:
+    return pb.Verification(
+        program=finalist.program,
+        confirmed=finalist.confirmed,
+        score=finalist.score,
+        seed_score=finalist.seed_score,
+        gain=finalist.gain,
+        low=finalist.low,
+        high=finalist.high,
+        runs=finalist.runs,
+        best_then=best,
+    )

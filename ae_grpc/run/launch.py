@@ -12,9 +12,7 @@ from ae_grpc.api import rules
 from ae_grpc.api.budget import check_budget, spell_limits
 from ae_grpc.api.fields import ENDED, ExperimentState
 from ae_grpc.api.labels import Labels, check_labels, has_labels
-from ae_grpc.api.scores import (
-    scores_of,
-)
+from ae_grpc.api.scores import scores_of
 from ae_grpc.api.text import shortened
 from ae_grpc.client.aio import AsyncClient
 from ae_grpc.client.retrying import Notify, Retrier
@@ -28,7 +26,7 @@ from ae_grpc.results.lookup import last_launch, next_request_id, nickname, task_
 from ae_grpc.run.check import cascade_notice, probe, protection_notice, ranking_notice, seed_doubt
 from ae_grpc.run.estimate import estimate
 from ae_grpc.run.origin import fitted, own_seed_leads
-from ae_grpc.run.setup import setup_of
+from ae_grpc.run.setup import fingerprint_of, setup_of
 from ae_grpc.run.steps import change_budget, seed_notice, send_launch
 from ae_grpc.task.fingerprint import Fingerprint
 from ae_grpc.task.folder import Task
@@ -108,7 +106,7 @@ class Launcher:
         if not has_labels(run.labels, self.labels) and run.name:
             self.notify("It keeps its own labels. `ae experiment label` changes them.")
         # Settings that are as at the launch must not undo a limit that has been changed since.
-        edited = self._fingerprint.has_other_budget(last.task_version)
+        edited = self.fingerprint.has_other_budget(last.task_version)
         budget, name = self._budgeted.settings.budget if edited else self.budget, last.experiment
         if now := await retry(
             lambda: change_budget(self.client, name, budget, clear=self.clear_limits)
@@ -147,7 +145,7 @@ class Launcher:
         return False
 
     def _is_unchanged(self, last: pb.Launch) -> bool:
-        return bool(last.task_version) and not self._fingerprint.differences(last.task_version)
+        return bool(last.task_version) and not self.fingerprint.differences(last.task_version)
 
     async def _resume(self, experiment: str) -> None:
         try:
@@ -173,7 +171,7 @@ class Launcher:
             self.notify(f"Google may refuse this: {problem}")
         scores, origin = await self._try_out(), self.origin
         if origin:
-            same = self._fingerprint.scores_as(origin.task_version)
+            same = self.fingerprint.scores_as(origin.task_version)
             origin = await fitted(
                 origin, task, scores, self.evaluator, self.notify, same_scoring=same
             )
@@ -239,7 +237,7 @@ class Launcher:
             seed_evaluation=seed_evaluation if own else None,
             origin=origin,
             request_id=request_id,
-            task_version=self._fingerprint.text,
+            task_version=self.fingerprint.text,
             evaluation_setup=await self._setup(),
             labels=self.labels,
         )
@@ -257,10 +255,10 @@ class Launcher:
 
     def _refusal(self, last: pb.Launch, run: pb.AlphaEvolveExperiment) -> Error:
         said = "This task has an unfinished run, from `ae experiment start`."
-        if changed := self._fingerprint.differences(last.task_version):
+        if changed := self.fingerprint.differences(last.task_version):
             said = f"This task has an unfinished run, with another {' and '.join(changed)}."
             if run.name and (
-                files := self._fingerprint.touched_since(run.create_time.ToNanoseconds())
+                files := self.fingerprint.touched_since(run.create_time.ToNanoseconds())
             ):
                 said += f" Written since it began: {shortened(', '.join(files), 300)}."
         return Error(
@@ -278,11 +276,14 @@ class Launcher:
         return task_key(self.client, self.task.folder)
 
     @cached_property
-    def _fingerprint(self) -> Fingerprint:
-        limits = limits_of(self.evaluator)
-        outputs = [*self.outputs, *map(Path, limits.allow_write)]
-        setup, origin = setup_of(self.task, limits), self.origin.experiment if self.origin else ""
-        return Fingerprint.take(self.task, self.generator, setup, outputs, origin)
+    def fingerprint(self) -> Fingerprint:
+        return fingerprint_of(
+            self.task,
+            limits_of(self.evaluator),
+            generator=self.generator,
+            outputs=self.outputs,
+            origin=self.origin.experiment if self.origin else "",
+        )
 
 
 def _is_halted(run: pb.AlphaEvolveExperiment, *, local: bool) -> bool:

@@ -1,6 +1,7 @@
 """How a run is evaluated: stored with its launch, and restored to measure its winner again."""
 
 import shlex
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from ae_grpc.results.ranking import Standing
 from ae_grpc.task.entry import Entry, Form
 from ae_grpc.task.evaluators import find_evaluator, words_of
 from ae_grpc.task.files import is_private
+from ae_grpc.task.fingerprint import OF_THE_EVALUATOR, Fingerprint, is_fingerprint
 from ae_grpc.task.folder import Task
 from ae_grpc.task.settings import settings_in, task_folder
 
@@ -31,6 +33,28 @@ def setup_of(task: Task, limits: Limits) -> pb.EvaluationSetup:
         threads=limits.threads or 0,
         no_screening=not limits.screen,
     )
+
+
+def fingerprint_of(
+    task: Task,
+    limits: Limits,
+    *,
+    generator: str = "",
+    outputs: Collection[Path] = (),
+    origin: str = "",
+) -> Fingerprint:
+    """`outputs` are what the caller writes within the task, beside what its evaluations may."""
+    written = [*outputs, *map(Path, limits.allow_write)]
+    return Fingerprint.take(task, generator, setup_of(task, limits), written, origin)
+
+
+def evaluator_changes(summary: pb.ExperimentSummary, task: Task, now: Fingerprint) -> list[str]:
+    """Names what sets a task's evaluator apart from the run's own, as far as the launch told."""
+    if is_fingerprint(summary.task_version):
+        return [each for each in now.differences(summary.task_version) if each in OF_THE_EVALUATOR]
+    stored, entry = summary.evaluation_setup, task.evaluator
+    same = (stored.evaluator, stored.arguments) == (_spelt(entry), shlex.join(entry.arguments))
+    return [] if same or not stored.evaluator else ["evaluator"]
 
 
 def stored_limits(setup: pb.EvaluationSetup) -> Limits:

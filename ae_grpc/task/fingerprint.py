@@ -42,7 +42,8 @@ _PARTS = (
     "origin",
     _BUDGET,
 )
-_OF_SCORING = {"evaluator", "ranking", "set of files", "limit"}
+OF_THE_EVALUATOR = ("evaluator", "set of files")
+_OF_SCORING = (*OF_THE_EVALUATOR, "ranking", "limit")
 
 
 def is_fingerprint(stored: str) -> bool:

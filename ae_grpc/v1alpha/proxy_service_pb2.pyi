@@ -290,6 +290,9 @@ class EvaluationSetup(google.protobuf.message.Message):
     THREADS_FIELD_NUMBER: builtins.int
     NO_SCREENING_FIELD_NUMBER: builtins.int
     PROTECTION_FIELD_NUMBER: builtins.int
+    CORES_FIELD_NUMBER: builtins.int
+    DISK_MB_FIELD_NUMBER: builtins.int
+    MAX_PROCESSES_FIELD_NUMBER: builtins.int
     evaluator: builtins.str
     """A script, FILE.py:FUNCTION, MODULE:FUNCTION or a command."""
     arguments: builtins.str
@@ -306,6 +309,12 @@ class EvaluationSetup(google.protobuf.message.Message):
     """Whether candidates that add `eval` or its kin were run all the same."""
     protection: builtins.str
     """How the evaluator was protected from candidates: `separated`, `split` or `tamper-checked`."""
+    cores: builtins.int
+    """The cores that an evaluation has to itself."""
+    disk_mb: builtins.int
+    """The disk for all of an evaluation's files, in MiB."""
+    max_processes: builtins.int
+    """The most processes that an evaluation may have at once."""
     @property
     def timeout(self) -> google.protobuf.duration_pb2.Duration:
         """The time for one evaluation."""
@@ -322,9 +331,12 @@ class EvaluationSetup(google.protobuf.message.Message):
         threads: builtins.int = ...,
         no_screening: builtins.bool = ...,
         protection: builtins.str = ...,
+        cores: builtins.int = ...,
+        disk_mb: builtins.int = ...,
+        max_processes: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["timeout", b"timeout"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "evaluator", b"evaluator", "file_mb", b"file_mb", "holdout", b"holdout", "memory_mb", b"memory_mb", "no_screening", b"no_screening", "protection", b"protection", "threads", b"threads", "timeout", b"timeout"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "cores", b"cores", "disk_mb", b"disk_mb", "evaluator", b"evaluator", "file_mb", b"file_mb", "holdout", b"holdout", "max_processes", b"max_processes", "memory_mb", b"memory_mb", "no_screening", b"no_screening", "protection", b"protection", "threads", b"threads", "timeout", b"timeout"]) -> None: ...
 
 global___EvaluationSetup = EvaluationSetup
 
@@ -1421,7 +1433,7 @@ class Verification(google.protobuf.message.Message):
     runs: builtins.int
     """The runs of each of the two. With 0, the scores proved steady."""
     best_then: builtins.str
-    """The search's best program at that time."""
+    """The search's best program when the measuring began. By default, when it was recorded."""
     outdated: builtins.bool
     """The search has found a better program since, which this says nothing about."""
     @property

@@ -9,10 +9,10 @@ from ae_grpc.api.fields import seconds_in, texts_of
 from ae_grpc.api.scores import main_metric, measured_scores, scores_of
 from ae_grpc.evaluation.evaluator import DEFAULT_TIMEOUT
 from ae_grpc.evaluation.protected import ProtectedEvaluator
-from ae_grpc.task.fingerprint import Fingerprint, is_fingerprint
+from ae_grpc.task.fingerprint import OF_THE_EVALUATOR, Fingerprint, is_fingerprint
 
 # The parts of a fingerprint that an evaluator is built from. The others are each run's own.
-_OF_THE_TASK = ("seed", "evaluator", "set of files")
+_OF_THE_TASK = ("seed", *OF_THE_EVALUATOR)
 
 
 class OwnTask:

@@ -32,6 +32,7 @@ from ae_grpc.results.lookup import (
     find_experiment,
     nickname,
 )
+from ae_grpc.results.winner import describe_winner
 from ae_grpc.task.settings import (
     add_default_models,
     parse_models,
@@ -181,6 +182,10 @@ async def describe(
         "budget": summary.budget,
         "spending": summary.spending,
     }
+    if winner := describe_winner(summary):
+        facts["Winner"] = winner
+    if summary.HasField("verification"):
+        parts["verification"] = summary.verification
     if earlier := summary.continuation.experiment:
         facts["Goes on from"], parts["continuation"] = nickname(earlier), summary.continuation
     ae.output.result(

@@ -29,6 +29,7 @@ from ae_grpc.results.lookup import (
 )
 from ae_grpc.results.ranking import why_failed
 from ae_grpc.results.verify import LEAST_ROUNDS, Effort
+from ae_grpc.results.winner import describe_winner
 
 results = typer.Typer(no_args_is_help=True)
 
@@ -47,6 +48,8 @@ async def best(
         ae.client, experiment, top=top, metric=metric, allow_stale=allow_stale
     )
     show_programs(ae.output, found.programs, found.summary)
+    if said := describe_winner(found.summary):
+        ae.output.notice(said)
 
 
 @results.command()
@@ -97,10 +100,10 @@ async def pareto(
 async def lineage(
     ae: Invocation,
     experiment: ExperimentOrNewest = "",
-    program: Annotated[str, typer.Option(help="Another program than the best.")] = "",
+    program: Annotated[str, typer.Option(help="Another program than the winner.")] = "",
     allow_stale: Stale = False,
 ) -> None:
-    """Show the line of descent from the first seed, through any earlier runs, to the best."""
+    """Show the line of descent from the first seed, through any earlier runs, to the winner."""
     line = await aio.lineage(ae.client, experiment, program=program, allow_stale=allow_stale)
     rows = map(ancestor_row, line)
     ae.output.result([*map(as_json, line)], table(("Run", "Program", "Scores"), rows))
@@ -216,7 +219,7 @@ async def apply(
     ae: Invocation,
     experiment: ExperimentOrTasks = "",
     task_dir: Annotated[Path, typer.Option(help="The folder that the seed came from.")] = Path(),
-    program: Annotated[str, typer.Option(help="Another program than the best.")] = "",
+    program: Annotated[str, typer.Option(help="Any program, in place of the winner.")] = "",
     patch: Annotated[
         bool, typer.Option("--patch", help="Print a patch for `git apply`, and write nothing.")
     ] = False,
@@ -224,9 +227,15 @@ async def apply(
         bool, typer.Option("--add-files", help="Also write files that the seed does not have.")
     ] = False,
 ) -> None:
-    """Write the best program into your source, unless that has changed since the seed."""
+    """Write the winner into your source, unless that has changed since the seed."""
     found = await aio.apply_result(
-        ae.client, task_dir, experiment, program=program, add_files=add_files, write=not patch
+        ae.client,
+        task_dir,
+        experiment,
+        program=program,
+        add_files=add_files,
+        write=not patch,
+        notify=ae.output.notice,
     )
     standing, chosen, change = found.standing, found.program, found.change
     if change.left_out:
@@ -238,12 +247,13 @@ async def apply(
         )
     score = standing.score_of(chosen)
     document = {"program": chosen.name, "score": score, "files": change.paths}
-    document["left_out"] = change.left_out
+    document |= {"left_out": change.left_out, "verified": found.verified}
     if patch:
         text = change.patch()
         return ae.output.verbatim(document | {"patch": text}, text)
     name = standing.summary.experiment.name
-    what = f"{nickname(chosen.name)} of {nickname(name)} ({standing.metric} {score})"
+    scored = f"{standing.metric} {score}{', verified' * found.verified}"
+    what = f"{nickname(chosen.name)} of {nickname(name)} ({scored})"
     said = f"Wrote {what} to {', '.join(change.paths)}" if change.paths else f"{what} is there"
     but = f", without {', '.join(change.left_out)}" if change.left_out else ""
     return ae.output.result(document, f"{said}{but}.")

@@ -9,7 +9,7 @@ from ae_grpc import v1alpha as pb
 from ae_grpc.api.fields import ENDED, timestamp
 from ae_grpc.api.scores import follow_results, main_metric, measurements_of, with_measurements
 from ae_grpc.errors import ApiError, InvalidArgumentError, OutOfRangeError
-from ae_grpc.names import ProgramName
+from ae_grpc.names import ExperimentName, ProgramName, id_of
 from ae_proxy.base.database import Connection, Database
 from ae_proxy.base.settings import Clock, Settings
 from ae_proxy.cache.experiments import ExperimentCache
@@ -61,11 +61,9 @@ class Progress:
         """Stores a verification, with the best program that it knew of."""
         summary = await self.summary(name, allow_stale=True)
         experiment = await self._experiments.find(name)
-        verification.program = ProgramName.under(
-            experiment.name, ProgramName(verification.program).id
-        )
-        if not catalog.head_by_name(self._db.read, verification.program):
-            raise InvalidArgumentError("The verification's program is not of this experiment.")
+        best = summary.best.program.name
+        verification.program = self._own_program(experiment, verification.program)
+        verification.best_then = self._own_program(experiment, verification.best_then or best)
         numbers = (
             verification.score,
             verification.seed_score,
@@ -75,10 +73,18 @@ class Progress:
         )
         if not all(map(math.isfinite, numbers)):
             raise InvalidArgumentError("The verification's numbers must be finite.")
-        verification.best_then, verification.outdated = summary.best.program.name, False
+        verification.outdated = verification.best_then != best
         verification.create_time.CopyFrom(timestamp(self._clock()))
         await self._db.run(experiments.set_verification, experiment.id, verification)
         return verification
+
+    def _own_program(self, experiment: Experiment, given: str) -> ProgramName:
+        """Returns its name as it is stored, which has the project's number."""
+        name = ProgramName.under(experiment.name, ProgramName(given).id)
+        same_run = id_of(ExperimentName.within(given)) == id_of(experiment.name)
+        if not (same_run and catalog.head_by_name(self._db.read, name)):
+            raise InvalidArgumentError(f"{given} is not a program of this experiment.")
+        return name
 
     async def current(
         self, name: str, allow_stale: bool, metrics: Iterable[str] = ()
