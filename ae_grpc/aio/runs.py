@@ -24,7 +24,7 @@ from ae_grpc.results.ranking import get_seed
 from ae_grpc.run.attend import AttendOptions, attend
 from ae_grpc.run.finish import Conclusion
 from ae_grpc.run.launch import Launcher, Unfinished
-from ae_grpc.run.setup import fingerprint_of
+from ae_grpc.run.setup import evaluator_changes, fingerprint_of
 from ae_grpc.run.steps import check_fit
 from ae_grpc.task.folder import Task
 from ae_grpc.task.settings import add_default_models
@@ -170,6 +170,8 @@ async def join_run(
     summary = await find_summary(client, experiment)
     await check_fit(task, summary, await get_seed(client, summary), evaluator, notify)
     name, fingerprint = summary.experiment.name, fingerprint_of(task, limits_of(evaluator))
+    if changes := evaluator_changes(summary, task, fingerprint):
+        notify(f"The run has another {' and '.join(changes)}, so its scores may not compare.")
     return await attend(client, name, task, evaluator, fingerprint, notify, **options)
 
 

@@ -2,15 +2,17 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import typer
 
 import ae_grpc
 from ae_grpc import aio
+from ae_grpc import v1alpha as pb
 from ae_grpc.cli.access import offer_approval
 from ae_grpc.client.aio import AsyncClient
 from ae_grpc.evaluation.evaluator import Limits
+from ae_grpc.run.setup import limits_over, stored_limits
 from ae_grpc.task.evaluators import folder_of
 from ae_grpc.task.folder import Task
 from ae_grpc.task.settings import Protection
@@ -54,8 +56,11 @@ class EvaluatorOptions:
         typer.Option(help="Disk for all of its files. Default: its share of the space.", min=1),
     ] = None
     max_processes: Annotated[
-        int, typer.Option(help="The most processes that it may have at once.", min=1)
-    ] = Limits.processes
+        int | None,
+        typer.Option(
+            help="Processes that it may have at once. Default: 1000.", min=1, max=2**31 - 1
+        ),
+    ] = None
     cores: Annotated[
         int | None, typer.Option(help="Cores that it has to itself, for steadier times.", min=1)
     ] = None
@@ -111,6 +116,19 @@ class EvaluatorOptions:
             arguments=self.extra_evaluator_args or "",
         )
         return self._readied(task)
+
+    def over(self, setup: pb.EvaluationSetup) -> Self:
+        """Fills in a run's own limits, so that all of its workers score alike."""
+        limits = limits_over(self.limits, stored_limits(setup))
+        return replace(
+            self,
+            timeout=limits.timeout,
+            memory_mb=limits.memory_mb,
+            file_mb=limits.file_mb,
+            disk_mb=limits.disk_mb,
+            max_processes=limits.processes,
+            cores=limits.cores,
+        )
 
     def locally(self, task: Task, workers: int | None = None) -> "ae_grpc.LocalEvaluator":
         self.limits.require_system()  # Before an import that Windows could not carry out.

@@ -94,7 +94,7 @@ class Limits:
         memory_mb: For all of its processes together: an equal share of most of the machine's.
         file_mb: The largest file that it may write: 1024.
         disk_mb: For all of its files together: an equal share of half the free space.
-        processes: How many it may have at once.
+        processes: How many it may have at once: 1000.
         cores: How many it has to itself, for steadier times. It waits until they are free.
         threads: For numeric libraries: an equal share of the cores.
         allow_read: Further files and folders that it may read.
@@ -120,7 +120,7 @@ class Limits:
     sandbox: bool = True
     protection: Protection | str | None = None
     disk_mb: int | None = None
-    processes: int = 1000
+    processes: int | None = None
     cores: int | None = None
 
     def require_system(self) -> None:

@@ -52,6 +52,7 @@ _GPU_VARIABLES = (
     "ROCR_VISIBLE_DEVICES",
 )
 _GPU_DEVICES = ("nvidia*", "kfd", "dri", "dxg")
+_USUAL_PROCESSES = 1000
 _MEMORY_SHARE = 0.75  # The rest is for the worker, the proxy and the user.
 # A folder past either limit is linked, so that a data set costs a candidate nothing.
 _MAX_FOLDER_FILES = 200
@@ -119,7 +120,7 @@ def plan_for(task: Task, limits: Limits, workers: int, snapshot: Snapshot | None
         memory_mb=memory_mb or int(_MEMORY_SHARE * _memory_bytes() / workers) >> 20,
         file_mb=limits.chosen_file_mb,
         disk_mb=limits.disk_mb or max(limits.chosen_file_mb, _spare_disk_mb() // workers),
-        processes=limits.processes,
+        processes=limits.processes or _USUAL_PROCESSES,
         cores=own_cores,
         access=access if limits.sandbox else None,
         roots=package_roots(seed, layout.copies),

@@ -32,6 +32,9 @@ def setup_of(task: Task, limits: Limits) -> pb.EvaluationSetup:
         file_mb=limits.chosen_file_mb,
         threads=limits.threads or 0,
         no_screening=not limits.screen,
+        cores=limits.cores or task.settings.cores or 0,
+        disk_mb=limits.disk_mb or 0,
+        max_processes=limits.processes or 0,
     )
 
 
@@ -66,6 +69,9 @@ def stored_limits(setup: pb.EvaluationSetup) -> Limits:
         file_mb=setup.file_mb if 0 < setup.file_mb <= _MAX_FILE_MB else None,
         threads=max(0, setup.threads) or None,
         screen=not setup.no_screening,
+        cores=max(0, setup.cores) or None,
+        disk_mb=max(0, setup.disk_mb) or None,
+        processes=max(0, setup.max_processes) or None,
     )
 
 
@@ -78,6 +84,9 @@ def limits_over(given: Limits, stored: Limits) -> Limits:
         file_mb=given.file_mb or stored.file_mb,
         threads=given.threads or stored.threads,
         screen=given.screen and stored.screen,
+        cores=given.cores or stored.cores,
+        disk_mb=given.disk_mb or stored.disk_mb,
+        processes=given.processes or stored.processes,
     )
 
 

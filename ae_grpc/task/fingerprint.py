@@ -80,11 +80,13 @@ class Fingerprint:
         """`outputs` are the files and folders that the run or its evaluations may write."""
         settings, files = task.settings, dict(_inputs(task, outputs))
         limits = setup.timeout.ToNanoseconds(), setup.memory_mb, setup.file_mb, setup.threads
+        further = setup.cores, setup.disk_mb, setup.max_processes
         parts = task.essence() | {
             "model": generator,
             "ranking": (settings.metric, sorted(settings.minimize)),
             "set of files": sorted(_identities(task.folder, files)),
-            "limit": (*limits, setup.no_screening),
+            # Without the further ones, the digest is as earlier launches have stored it.
+            "limit": (*limits, setup.no_screening, *further * any(further)),
             "origin": origin,
             _BUDGET: settings.budget.SerializeToString(deterministic=True),
         }

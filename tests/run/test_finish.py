@@ -145,6 +145,19 @@ def test_verify_keeps_the_runs_limits_and_asks_for_its_access_again(ae, task, mo
     assert ae.json(*verify, "--pass-env", "KEY", "--file-mb", 4)["finalist"]["seed_score"] == 6
 
 
+def test_a_worker_that_joins_and_verify_keep_to_the_runs_cores(ae, task):
+    samples.write_task(task, "result = {'score': x, 'cores': len(os.sched_getaffinity(0))}")
+    name = ae.json("experiment", "create", "--max-programs", 3)["name"]
+    options = "--protection", "tamper-checked"
+    ae("experiment", "start", name, "--program-dir", task, "--cores", 1, *options)
+    ae("experiment", "run", name, "--task-dir", task, "--verify-seconds", 0)
+    assert {each["measuredScores"]["cores"] for each in ae.json("results", "best")} == {1}
+    samples.write_task(task, "result = {'score': len(os.sched_getaffinity(0))}")
+    assert (
+        ae.json("results", "verify", name, "--task-dir", task, "--top", 1)["finalist"]["score"] == 1
+    )
+
+
 def test_what_a_shared_proxy_names_stays_within_the_task_and_the_sandbox(
     ae, task, tmp_path, proxy, use_proxy
 ):
@@ -181,9 +194,11 @@ def test_a_stored_evaluator_reads_back_as_the_same(task, name):
 
 def test_limits_are_stored_without_access_and_bad_ones_are_dropped(task):
     limits = Limits(timeout=1.5, memory_mb=99, file_mb=3, threads=2, screen=False)
+    limits = replace(limits, cores=1, disk_mb=7, processes=9)
     wide = replace(limits, sandbox=False, allow_network=True, pass_env=["KEY=secret"])
     assert stored_limits(setup_of(Task.load(task), wide)) == limits
     bad = pb.EvaluationSetup(timeout={"seconds": -1}, memory_mb=-1, file_mb=2**62, threads=-1)
+    bad.cores = bad.disk_mb = bad.max_processes = -1
     assert stored_limits(bad) == Limits()
 
 

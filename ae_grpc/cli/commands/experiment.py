@@ -135,6 +135,7 @@ async def run(
     """Evaluate an experiment's candidates on this machine, beside any other workers."""
     ae.generator = generator if generator.given else None
     name = await find_experiment(ae.client, experiment)
+    evaluator_options = evaluator_options.over((await ae.client.get_summary(name)).evaluation_setup)
     task = await evaluator_options.task_of(ae.client, name, task_dir)
     with (
         run_options.evaluator(task, evaluator_options) as evaluator,
