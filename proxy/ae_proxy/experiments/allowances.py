@@ -1,9 +1,11 @@
 """A token's budget, from which each of its runs has its own limits set aside before it starts.
 
 The runs' limits then never add up to more than the budget, and each is held to its own as any run
-is. What a run leaves goes back when it ends or is stopped.
+is. What a run leaves goes back when it ends or is stopped, but for what Google may yet bill.
 """
 
+import math
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -13,6 +15,7 @@ from ae_grpc.api.fields import ENDED, ExperimentState
 from ae_grpc.api.tokens import spell_amount
 from ae_grpc.errors import FailedPreconditionError, PermissionDeniedError
 from ae_proxy.base.database import Connection
+from ae_proxy.experiments.accounts import in_hand
 from ae_proxy.store import owners
 from ae_proxy.store.experiments import Experiment
 
@@ -45,7 +48,7 @@ class Allowances:
         token, fitted = self._tokens()[owner], pb.Budget()
         fitted.CopyFrom(budget)
         _, committed = self._totals(token, without=run.id if run else 0)
-        held = _held_by(run) if run else _NOTHING  # Which it keeps even if the budget was lowered.
+        held = self._held_by(run) if run else _NOTHING  # It keeps that if the budget is lowered.
         asked = _limits(budget, candidates)
         if token.budget.cost:
             fitted.prices.CopyFrom(token.prices)
@@ -78,21 +81,39 @@ class Allowances:
         for each in owners.experiments_of(self._db, token.id):
             if each.id == without:
                 continue
-            held = _held_by(each)
+            held = self._held_by(each)
             for name, amount in _priced(owners.used_by(each), token.prices).items():
                 spent[name] += amount
                 committed[name] += max(amount, held[name])
         return spent, committed
+
+    def _held_by(self, run: Experiment) -> _Amounts:
+        begun = run.reserved or run.state != ExperimentState.CREATED
+        if not begun or run.state in ENDED or run.gone:
+            return _NOTHING
+        whole = _limits(run.budget, planned_for(run))
+        if not run.stop:
+            return whole
+        if run.state == ExperimentState.PAUSED:  # The read that showed this had its last bill too.
+            return _NOTHING
+        # Google cannot be stopped, and fills each slot once more after its last result.
+        acquired = max(0, run.completed - run.given_programs) + in_hand(self._db, run.id)
+        most = _foreseen(run, acquired + run.resource.config.run_settings.concurrency)
+        return {name: min(limit, most[name]) for name, limit in whole.items()}
 
 
 def planned_for(experiment: Experiment) -> int:
     return experiment.resource.config.run_settings.max_programs - experiment.given_programs
 
 
-def _held_by(run: Experiment) -> _Amounts:
-    begun = run.reserved or run.state != ExperimentState.CREATED
-    over = run.state in ENDED or run.stop or run.gone
-    return _limits(run.budget, planned_for(run)) if begun and not over else _NOTHING
+def _foreseen(run: Experiment, candidates: int) -> _Amounts:
+    """Returns what this many take, at the run's mean. Until it has one, any tokens might be."""
+    used = owners.used_by(run)
+    tokens = (
+        math.ceil(each * candidates / used.candidates) if used.candidates else sys.maxsize
+        for each in (used.input_tokens, used.output_tokens)
+    )
+    return _priced(owners.Used(candidates, *tokens), run.budget.prices)
 
 
 def _limits(budget: pb.Budget, candidates: int) -> _Amounts:

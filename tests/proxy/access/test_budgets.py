@@ -5,10 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ae_grpc import errors
+from ae_grpc import Client, Endpoint, errors
 from ae_grpc import v1alpha as pb
+from tests.support.loop import eventually
 from tests.support.proxies import ENGINE
-from tests.support.samples import SEED, config, evaluate_all, launch, record, score
+from tests.support.samples import SEED, config, evaluate_all, launch, lease, record, score
 
 
 @contextlib.contextmanager
@@ -42,6 +43,25 @@ def test_a_stop_gives_back_what_is_unspent_and_deleting_gives_back_nothing(clien
     assert team.get_own_token().spent.candidates == 10
     with over_budget("0 candidates left"):
         launch(team, 2)
+
+
+def test_a_run_that_is_stopped_on_google_holds_what_its_slots_may_yet_cost(start_proxy, google):
+    proxy = start_proxy()
+    rights = {"budget": {"candidates": 12, "cost": 24}, "prices": {"candidate": 2}}
+    secret = proxy.client.create_token(pb.Token(id="team", role="ROLE_OPERATOR", **rights)).secret
+    with Client(Endpoint(proxy.endpoint.address, secret), ENGINE) as team:
+        name = launch(team, 13, 3)
+        in_hand = lease(team, name, 3)
+        team.stop_experiment(name)
+        committed = team.get_own_token().committed
+        assert (committed.candidates, committed.cost) == (6, 12)
+        with over_budget("6 candidates left"):
+            launch(team, 8)
+        for each in in_hand:  # Each result that arrives has Google fill its slot again.
+            record(team, each, score(1))
+        eventually(lambda: len(google.accepted) == 3)
+        assert team.get_own_token().committed.candidates == 6
+        assert launch(team, 7, 1)
 
 
 def test_launches_at_once_do_not_pass_it(member):
