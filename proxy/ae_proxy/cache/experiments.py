@@ -43,6 +43,7 @@ class ExperimentCache:
         # What the latest read met, if it failed.
         self.failures: cachetools.LRUCache[str, ApiError] = cachetools.LRUCache(1000)
         self._deleted: set[str] = set()  # So that a read in flight cannot bring one back.
+        self._purging = remains.names(self._db.read)  # And any that are purged by now.
         self.on_forgetting: list[Callable[[], None]] = []
 
     def stored(self, name: str) -> Experiment | None:
@@ -50,6 +51,7 @@ class ExperimentCache:
 
     async def find(self, name: str) -> Experiment:
         """Returns a copy of any age, and asks upstream only if there is none."""
+        await self._wait_for_purge(name)
         return self.stored(name) or await self.get(name)
 
     async def get(
@@ -65,6 +67,7 @@ class ExperimentCache:
         A `paced` read is for a loop, and takes an older copy of an experiment that moves slowly.
         """
         name = ExperimentName(self._projects.canonical(name))
+        await self._wait_for_purge(name)
         age = self._settings.freshness if max_age is None else max_age
         since = max(time.monotonic() - age, self._changed_at.get(name, -math.inf))
         if paced and self._upstream.metered and (longer := self._paced_age(name)) > age:
@@ -118,11 +121,19 @@ class ExperimentCache:
         await self._write_deletion(delete)
 
     async def drop_copy(self, experiment: Experiment, cutoff: float) -> None:
-        """Drops one that has expired, and which upstream keeps. A later read fetches it anew."""
+        """Drops the programs of one that has expired, which a later read fetches anew.
+
+        If upstream no longer has it, the rest goes too.
+        """
 
         def drop(tx: Transaction) -> None:
-            if experiments.has_expired(tx, experiment.id, cutoff):
-                self._drop(tx, experiment)
+            if not experiments.has_expired(tx, experiment.id, cutoff):
+                return
+            if (current := experiments.by_id(tx, experiment.id)).gone:
+                self._drop(tx, current)
+            else:
+                experiments.empty(tx, current)
+                self._reset(current.name)
 
         await self._write_deletion(drop)
 
@@ -150,8 +161,12 @@ class ExperimentCache:
     def _drop(self, tx: Transaction, experiment: Experiment) -> None:
         owners.keep_usage(tx, experiment)
         experiments.delete(tx, experiment)
+        self._reset(experiment.name)
+
+    def _reset(self, name: str) -> None:
+        self._purging.add(name)
         for by_name in (self._read_at, self._changed_at, self._moved_at, self._pace):
-            by_name.pop(experiment.name, None)
+            by_name.pop(name, None)
 
     async def _write_deletion(self, change: Callable[[Transaction], None]) -> None:
         await self._db.write(change, cascade=False)
@@ -160,7 +175,9 @@ class ExperimentCache:
 
     async def _wait_for_purge(self, name: str) -> None:
         """The remains of an earlier copy hold the names of its programs."""
-        while name not in self._deleted and remains.exist_of(self._db.read, name):
+        if not self._purging or (name := self._projects.canonical(name)) not in self._purging:
+            return
+        while name not in self._deleted and name in remains.names(self._db.read):
             await self._db.signals.wait(self._db.signals.next(remains.PURGED))
 
     def _paced_age(self, name: str) -> float:

@@ -20,6 +20,9 @@ from ae_proxy.store.paging import PageRequest, page_by_id
 
 LARGE_TABLES = {"events": "id", "programs": "id"}
 
+# The columns that say nothing of the programs in the cache.
+_NOT_CACHED = """state, resource, scoring, seed_paths, evaluation_setup, task_version, budget,
+    stop, stopped_seconds, continuation, owner, labels, reserved, verification"""
 _BATCH = 100
 _HAS_ENDED = f"state IN ({', '.join(map(str, ENDED))})"
 
@@ -210,6 +213,20 @@ def delete(tx: Transaction, experiment: Experiment) -> None:
     submissions.remove_undelivered(tx, experiment.id)
     launches.erase(tx, experiment.name)
     remains.leave(tx, experiment.id, LARGE_TABLES)
+
+
+def empty(tx: Transaction, experiment: Experiment) -> None:
+    """Like `delete`, but a new row keeps all that upstream could not give again."""
+    tx.run(
+        f"""INSERT INTO experiments (name, {_NOT_CACHED})
+            SELECT '', {_NOT_CACHED} FROM experiments WHERE id = ?""",
+        experiment.id,
+    )
+    heir = tx.value("SELECT id FROM experiments WHERE name = ''")
+    for table in ("origins", "token_marks"):
+        tx.run(f"UPDATE {table} SET experiment = ? WHERE experiment = ?", heir, experiment.id)
+    delete(tx, experiment)
+    tx.run("UPDATE experiments SET name = ? WHERE id = ?", experiment.name, heir)
 
 
 def unchanged_since(db: Connection, cutoff: float) -> list[Experiment]:

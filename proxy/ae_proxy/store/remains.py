@@ -33,8 +33,8 @@ def leave(tx: Transaction, experiment: int, large: LargeTables) -> None:
     tx.announce(experiment)
 
 
-def exist_of(db: Connection, name: str) -> bool:
-    return bool(db.row("SELECT 1 FROM remains WHERE name = ?", name))
+def names(db: Connection) -> set[str]:
+    return {name for (name,) in db.rows("SELECT name FROM remains")}
 
 
 class Purge:

@@ -176,27 +176,41 @@ def test_retention_is_off_by_default_and_then_deletes_only_what_finished_long_ag
     assert not list(client.list_experiments(SessionName.within(old)))
 
 
-def test_retention_on_google_drops_only_the_copy_and_never_an_undelivered_result(
+def test_retention_on_google_drops_only_programs_and_never_an_undelivered_result(
     start_proxy, google
 ):
     proxy = start_proxy(**RETAINING)
-    client = proxy.client
+    client, state = proxy.client, proxy.options.state
     undelivered = launch(client, max_duration={"seconds": 600})
     (late,) = lease(client, undelivered)
-    (old,) = finish(client, "old")
+    first, gone = finish(client, "first", "gone")
+    own = {"labels": {"team": "a"}, "evaluation_setup": {"cores": 1}, "task_version": "1"}
+    origin, budget = client.choose_origin(first), pb.Budget(max_tokens=10**9)
+    old = client.launch_experiment(
+        samples.config(2), origin=origin, budget=budget, **own
+    ).experiment
+    (winner,) = evaluate_all(client, old, score(9, [("said", "EXPIRED")]))
+    eventually(lambda: client.get_experiment(old).state in ENDED)
+    client.record_verification(old, pb.Verification(program=winner.name, confirmed=True))
 
-    def programs():
-        return [(each.name, each.content, each.evaluation) for each in client.list_programs(old)]
+    def all_of_it():
+        summary = client.get_summary(old)
+        for each in ("cursor", "spending", "worker_count", "best"):
+            summary.ClearField(each)
+        programs = [(e.name, e.content, e.evaluation) for e in client.list_programs(old)]
+        return summary, client.get_origin(old), programs
 
-    before = programs()
+    before = all_of_it()
     google.skew += 601
     record(client, late, score(1))
     fate(client, late, REJECTED)
-    age(proxy.options.state, undelivered, old)
-    eventually(lambda: known(client) == {undelivered})
+    start_proxy().client.delete_experiment(gone)
+    age(state, undelivered, old, gone)
+    eventually(lambda: not files_with(state, "EXPIRED"))
+    eventually(lambda: known(client) == {undelivered, first, old})
     assert fate(client, late, REJECTED).evaluation == score(1)
-    assert not google.calls[DELETE]
-    assert programs() == before
+    assert google.calls[DELETE] == 1
+    assert all_of_it() == before
 
 
 def test_the_flag_gives_retention_in_days(local):
