@@ -194,6 +194,8 @@ class LocalEvaluator(ProtectedEvaluator):
                 self._idle.append(slot)
             else:
                 slot.close()
+            if self._snapshot:
+                self._snapshot.check()
             return attempt
         return Attempt(failure("crash: the process that supervised it was killed, twice"))
 

@@ -5,10 +5,12 @@ import fcntl
 import os
 import shutil
 import tempfile
+import time
 import weakref
 from collections.abc import Collection
 from pathlib import Path
 
+from ae_grpc.errors import TaskError
 from ae_grpc.sandbox.cleanup import remove
 from ae_grpc.task.files import Inventory, entries_of
 
@@ -16,17 +18,20 @@ from ae_grpc.task.files import Inventory, entries_of
 MAX_BYTES = 256 << 20
 MAX_FILES = 5000
 _PREFIX = "ae-data-"
+_SHARE_FOR_CHECKS = 0.02  # Of the time, which matters only with thousands of files.
 
 
 class Snapshot:
     """Its folder mirrors the task's, and lasts until it is collected.
 
     What it does not keep is a link to the original, so that a script still finds its neighbours,
-    and the sandbox still closes what it would.
+    and the sandbox still closes what it would. `check` notices an edit to any of those.
     """
 
     def __init__(self) -> None:
         self.folder: Path | None = None
+        self._exposed: dict[Path, tuple[Path, object]] = {}  # Where each is read, and its stamp.
+        self._next_check = 0.0
 
     def take(
         self, root: Path, inventory: Inventory, linked: Collection[Path], live: Collection[Path]
@@ -44,6 +49,8 @@ class Snapshot:
             if groups[top] and len(files) + len(groups[top]) <= MAX_FILES:
                 tops.append(top)
                 files += groups[top]
+            else:
+                self._exposed |= {path: _stamped(root / path) for path in groups[top]}
         if not files:
             return {}
         folder = self.folder = self._make_folder()
@@ -51,8 +58,22 @@ class Snapshot:
         spare = min(MAX_BYTES, shutil.disk_usage(folder).free // 4)
         for path in sorted(files, key=inventory.files.__getitem__):
             spare -= inventory.files[path]
-            _keep(root / path, folder / path, copy=spare >= 0)
+            if not _keep(root / path, folder / path, copy=spare >= 0):
+                self._exposed[path] = _stamped(folder / path)
         return {str(top): str(folder / top) for top in tops}
+
+    def check(self) -> None:
+        """Raises if candidates no longer read what they did at first."""
+        if not self._exposed or (began := time.monotonic()) < self._next_check:
+            return
+        for path, before in self._exposed.items():
+            if _stamped(before[0]) != before:
+                raise TaskError(
+                    f"{path} has changed, so new scores could not be compared with earlier ones.",
+                    remedy="Run the command again. If the evaluator does not read it, add it to "
+                    "`exclude` in experiment.toml.",
+                )
+        self._next_check = began + (time.monotonic() - began) / _SHARE_FOR_CHECKS
 
     def _make_folder(self) -> Path:
         _remove_abandoned()
@@ -74,8 +95,16 @@ def _mirror(root: Path, folder: Path, files: set[Path]) -> None:
                 (folder / path).symlink_to(entry)
 
 
-def _keep(original: Path, place: Path, *, copy: bool) -> None:
-    """A hard link costs nothing, and outlasts a save by renaming, though not one in place."""
+def _stamped(file: Path) -> tuple[Path, object]:
+    try:
+        status = file.stat()
+    except OSError:
+        return file, None
+    return file, (status.st_size, status.st_mtime_ns)
+
+
+def _keep(original: Path, place: Path, *, copy: bool) -> bool:
+    """Says if it made a copy. A hard link outlasts a save by renaming, but not one in place."""
     try:
         if copy:
             shutil.copy2(original, place)
@@ -84,6 +113,8 @@ def _keep(original: Path, place: Path, *, copy: bool) -> None:
     except OSError:
         place.unlink(missing_ok=True)
         place.symlink_to(original)
+        return False
+    return copy
 
 
 def _discard(folder: Path, lock: int, owner: int) -> None:

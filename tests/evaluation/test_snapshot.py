@@ -2,11 +2,13 @@
 
 import asyncio
 import gc
+import math
 import tempfile
 
 import pytest
 
 from ae_grpc import Limits, LocalEvaluator, Task, failure_of, scores_of
+from ae_grpc.errors import TaskError
 from ae_grpc.evaluation import snapshot
 from tests.support.evaluating import evaluate, program, scores, write
 
@@ -58,6 +60,15 @@ def test_a_huge_file_is_not_copied_and_still_outlasts_a_rename(task, temporary, 
         by_rename(file)
 
     assert readings(task, "table.csv", save) == [1, 1]
+
+
+@pytest.mark.parametrize(("limit", "save"), [("MAX_BYTES", in_place), ("MAX_FILES", by_rename)])
+def test_a_change_to_data_that_is_not_copied_gives_no_score(task, monkeypatch, limit, save):
+    monkeypatch.setattr(snapshot, limit, 0)
+    monkeypatch.setattr(snapshot, "_SHARE_FOR_CHECKS", math.inf)
+    write(task, {"table.csv": LARGE})
+    with pytest.raises(TaskError, match=r"table\.csv has changed"):
+        readings(task, "table.csv", save)
 
 
 def test_a_cache_within_a_large_folder_still_lasts(task):
