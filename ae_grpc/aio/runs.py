@@ -24,7 +24,7 @@ from ae_grpc.results.ranking import get_seed
 from ae_grpc.run.attend import AttendOptions, attend
 from ae_grpc.run.finish import Conclusion
 from ae_grpc.run.launch import Launcher, Unfinished
-from ae_grpc.run.setup import evaluator_changes, fingerprint_of
+from ae_grpc.run.setup import evaluator_changes, fingerprint_of, require_keys_closed
 from ae_grpc.run.steps import check_fit
 from ae_grpc.task.folder import Task
 from ae_grpc.task.settings import add_default_models
@@ -104,7 +104,8 @@ async def run_task(
     limits.require_system()  # Before an import that Windows could not carry out.
     target = Target.choose(proxy, **_those_of(options, ConnectOptions))
     add_default_models(task.config, target.profile.models)
-    options.setdefault("generator", (options.get("generation") or Generation.choose()).source)
+    require_keys_closed(task, generation := options.get("generation") or Generation.choose())
+    options.setdefault("generator", generation.source)
     workers = options["workers"] = task.slots(options.get("workers") or cores())
     with await asyncio.to_thread(ae_grpc.LocalEvaluator, task, limits, workers=workers) as local:
         local.warm_up()  # Beside the proxy, which may have to start too.

@@ -14,7 +14,7 @@ MAX_SOURCE_BYTES = 1 << 20
 _MAX_CREDENTIAL_BYTES = 16 << 10
 _PRIVATE_NAME = re.compile(
     r"__pycache__|openevolve_output"
-    r"|.*\.(?:env|pem|key|p12|pfx|jks|keystore|kdbx|tfstate)|id_(?:rsa|dsa|ecdsa|ed25519)"
+    r"|.*\.(?:env|pem|key|p12|pfx|jks|keystore|kdbx|tfstate|token)|id_(?:rsa|dsa|ecdsa|ed25519)"
     r"|(?:credentials|secrets?|token|kubeconfig)(?:\.(?:json|toml|ya?ml|ini|cfg|txt))?",
     re.IGNORECASE,
 )
@@ -30,7 +30,10 @@ _LOGIN = re.compile(
 _PACKAGE_NAMES = ("token", "secret", "credentials")
 _MANIFESTS = ("CMakeLists.txt", "Makefile", "Cargo.toml", "go.mod", "go.sum", "package.json")
 _NOT_CODE = ("text", "toml", "yaml", "json", "xml", "html", "markdown", "bash", "sql")
-_PRIVATE_TEXT = re.compile(rb'PRIVATE KEY-----|"(?:refresh_token|client_secret)"\s*:\s*"')
+_PRIVATE_TEXT = re.compile(
+    rb'PRIVATE KEY-----|"(?:refresh_token|client_secret)"\s*:\s*"'
+    rb"|\baeg_[\w-]{43}"  # A proxy's named token.
+)
 _KEY_SUFFIXES = ("", ".json", ".txt", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".crt")
 # Files that mark a virtualenv, a proxy's state, and builds or copies of a program.
 SAVED_MARK = ".ae-saved"

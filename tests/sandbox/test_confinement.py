@@ -53,6 +53,8 @@ def outside(tmp_path):
         ("data/server.pem", ""),
         ("data/project-1234.json", '{"refresh_token": "1"}'),
         ("data/k.txt", "-----BEGIN PRIVATE KEY-----"),
+        ("pool.token", "any"),
+        ("data/pool.txt", f"aeg_{'a' * 43}"),
         ("__pycache__/initial_program.pyc", ""),
         ("state/proxy.db", ""),
     ],

@@ -17,6 +17,7 @@ from ae_grpc.cli.invocation import GeneratorOptions, Invocation, command
 from ae_grpc.cli.run_options import RunOptions
 from ae_grpc.client.target import Target
 from ae_grpc.demo import CIRCLES
+from ae_grpc.run.setup import require_keys_closed
 from ae_grpc.task.folder import Task
 from ae_grpc.task.settings import add_default_models
 
@@ -72,6 +73,7 @@ async def run(
         default_concurrency=min(run_options.workers or 1, rules.MAX_CONCURRENCY),
     )
     model = choose_generation(ae, task, generator, yes=yes)
+    require_keys_closed(task, model)
     add_default_models(task.config, ae.target.profile.models)
     if no_tuning:
         task.config.evolution_settings.no_tuning = True
