@@ -31,7 +31,12 @@ async def fitted(
     origin.base.program.content.CopyFrom(task.seed)
     metric = choose_metric(scores_of(seed_evaluation), task.settings.metric, task.settings.minimize)
     _measure(origin.base, seed_evaluation, task, metric)
-    same_scoring = same_scoring and _seed_repeats(given, origin.base)
+    # One new score of each must not overrule the many that the verdict came from.
+    origin.verified = given.verified and same_scoring and bool(_as_before(given, origin.base))
+    # A fingerprint does not cover a library's version, noise, or an evaluator object.
+    same_scoring = same_scoring and any(
+        each.measurements == origin.base.measurements for each in _as_before(given, origin.base)
+    )
     usable, problems = [], []
     for each in origin.programs:
         before = texts_of(each.program.content)
@@ -54,7 +59,8 @@ async def fitted(
         )
     for problem in problems:
         notify(problem)
-    usable.sort(key=_fitness, reverse=True)
+    origin.verified &= usable[0].program.name == given.programs[0].program.name
+    usable[origin.verified :] = sorted(usable[origin.verified :], key=_fitness, reverse=True)
     fit = pb.Origin(programs=usable)
     origin.ClearField("programs")
     origin.MergeFrom(fit)
@@ -69,16 +75,13 @@ async def fitted(
 
 def own_seed_leads(origin: pb.Origin) -> bool:
     """Takes what `fitted` has returned."""
-    return _fitness(origin.base) > _fitness(origin.programs[0])
+    return not origin.verified and _fitness(origin.base) > _fitness(origin.programs[0])
 
 
-def _seed_repeats(given: pb.Origin, now: pb.MeasuredProgram) -> bool:
-    """A fingerprint does not cover a library's version, noise, or an evaluator object."""
-    return any(
-        texts_of(each.program.content) == texts_of(now.program.content)
-        and each.measurements == now.measurements
-        for each in (given.base, *given.programs)
-    )
+def _as_before(given: pb.Origin, seed: pb.MeasuredProgram) -> list[pb.MeasuredProgram]:
+    """Returns the task's seed as the earlier run knew it, if it did."""
+    texts = texts_of(seed.program.content)
+    return [e for e in (given.base, *given.programs) if texts_of(e.program.content) == texts]
 
 
 def _transplant(content: pb.AlphaEvolveProgramContent, seed: pb.AlphaEvolveProgramContent) -> str:

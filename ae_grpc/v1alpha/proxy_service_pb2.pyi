@@ -235,10 +235,15 @@ class Origin(google.protobuf.message.Message):
     ANCESTORS_FIELD_NUMBER: builtins.int
     BASE_FIELD_NUMBER: builtins.int
     TASK_VERSION_FIELD_NUMBER: builtins.int
+    VERIFIED_FIELD_NUMBER: builtins.int
     experiment: builtins.str
     """The earlier experiment."""
     task_version: builtins.str
     """The earlier launch's `task_version`."""
+    verified: builtins.bool
+    """Fresh measurements put the first program first, whatever the scores here say. It is the
+    verified winner or, if they showed no gain, the earlier run's seed.
+    """
     @property
     def programs(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___MeasuredProgram]:
         """Up to 20 programs with their source, best first. The first is the seed, unless the launch has
@@ -265,9 +270,10 @@ class Origin(google.protobuf.message.Message):
         ancestors: collections.abc.Iterable[global___MeasuredProgram] | None = ...,
         base: global___MeasuredProgram | None = ...,
         task_version: builtins.str = ...,
+        verified: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["base", b"base"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["ancestors", b"ancestors", "base", b"base", "experiment", b"experiment", "programs", b"programs", "task_version", b"task_version"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["ancestors", b"ancestors", "base", b"base", "experiment", b"experiment", "programs", b"programs", "task_version", b"task_version", "verified", b"verified"]) -> None: ...
 
 global___Origin = Origin
 

@@ -9,8 +9,9 @@ from ae_grpc import Client, Endpoint, errors
 from ae_grpc import v1alpha as pb
 from ae_grpc.api.tokens import ROLES
 from ae_grpc.results.lookup import nickname
+from ae_grpc.run.setup import fingerprint_of
 from tests.support import samples
-from tests.support.evaluating import write
+from tests.support.evaluating import Evaluating, write
 from tests.support.proxies import ENGINE
 from tests.support.samples import SEED, config, evaluate_all, score, x_of
 
@@ -95,6 +96,21 @@ def test_a_run_stores_its_verdict_and_another_evaluator_does_not_replace_it(task
             assert not again.recorded
             assert what in said[-1]
         assert client.get_summary(name).verification == stored
+
+
+@pytest.mark.parametrize("gain", [True, False])
+def test_a_run_goes_on_from_what_was_verified_and_not_from_the_lucky_best(client, task, gain):
+    loaded = ae_grpc.Task.load(task, max_programs=2)
+    version = fingerprint_of(loaded, ae_grpc.Limits()).text
+    name = client.launch_experiment(config(), SEED, score(1), task_version=version).experiment
+    lucky, sound = evaluate_all(client, name, score(9), score(2))
+    client.record_verification(name, pb.Verification(program=sound.name, confirmed=gain))
+
+    async def still_lucky(program):
+        return score(8 if program.content == lucky.content else 3)
+
+    found = ae_grpc.evolve(client, loaded, Evaluating(still_lucky), origin=name, verify_seconds=0)
+    assert found.seed.content.files == (sound.content if gain else SEED).files
 
 
 def test_a_viewer_gets_the_verdict_but_cannot_store_it(proxy, client, task, run):

@@ -63,6 +63,8 @@ class Origins:
         known = to_upstream(MeasuredScores({m.metric: m.value for m in base.measurements}), scoring)
         floor = min(each.get(metric, -math.inf) for each in (upstream_scores(seed), known))
         pool = [e.program for e in best.programs if upstream_scores(e.program)[metric] >= floor]
+        if first := await self._verified_first(experiment, best.programs[0].program.name):
+            pool = [first, *(each for each in pool if each.name != first.name)]
         chosen = await asyncio.to_thread(
             most_varied, pool, min(count or _USUAL_PROGRAMS, _MAX_PROGRAMS)
         )
@@ -73,7 +75,14 @@ class Origins:
             ancestors={each.program.name: each for line in lines for each in line}.values(),
             base=base,
             task_version=experiment.task_version,
+            verified=first is not None,
         )
+
+    async def _verified_first(self, run: Experiment, best: str) -> pb.AlphaEvolveProgram | None:
+        """Returns the winner, or after no gain the seed, unless the verdict is out of date."""
+        if not (found := run.verification) or found.best_then != best:
+            return None
+        return await self._programs.get(found.program if found.confirmed else str(run.seed_name))
 
     async def get(self, name: str) -> pb.Origin:
         experiment = await self._experiments.find(name)
