@@ -265,7 +265,8 @@ class LocalEvaluator(ProtectedEvaluator):
         if self._plan.entry.form is not Form.FUNCTION:
             return ""
         document = json_format.MessageToDict(program)
-        document.pop("lockToken", None)
+        for of_the_lease in ("lockToken", "taskVersion", "traceparent"):
+            document.pop(of_the_lease, None)
         return json.dumps(document)
 
 

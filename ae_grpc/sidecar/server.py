@@ -43,6 +43,7 @@ async def serve_evaluator(
     workers: int | None = None,
     outage_limit: float = DEFAULT_OUTAGE_LIMIT,
     drain_seconds: float = DEFAULT_DRAIN_SECONDS,
+    any_version: bool = False,
     on_ready: Callable[[str], None] = _log.info,
     notify: Notify = _log.warning,
 ) -> None:
@@ -55,6 +56,7 @@ async def serve_evaluator(
         workers: Evaluations at once; by default, one for each core.
         outage_limit: Seconds for which the seed may fail.
         drain_seconds: How long calls get to finish after a cancellation. A second one ends them.
+        any_version: Also evaluate candidates that were launched from another version of the task.
         on_ready: Takes the address, once the seed has scored and calls are taken.
         notify: Takes notices for people.
     """
@@ -65,7 +67,9 @@ async def serve_evaluator(
     seed_scores = await evaluate_seed(evaluator.task.seed, evaluator)
     slots = Slots(workers or cores())
     health, status = Health(slots, notify, outage_limit), grpc_health.aio.HealthServicer()
-    service = EvaluatorService(evaluator, seed_scores, health, slots.count, notify)
+    service = EvaluatorService(
+        evaluator, seed_scores, health, slots.count, notify, any_version=any_version
+    )
 
     checks = [listening.TokenCheck(token)] if token else []
     server = grpc.aio.server(interceptors=checks, options=_GRPC_OPTIONS)

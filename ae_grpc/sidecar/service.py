@@ -26,6 +26,7 @@ from ae_grpc.v1alpha.evaluator_service_pb2_grpc import EvaluatorServiceServicer
 from ae_grpc.worker.assignment import result_for
 from ae_grpc.worker.bench import MAX_BENCHES, Bench
 from ae_grpc.worker.blame import Blame
+from ae_grpc.worker.fit import OwnTask
 from ae_grpc.worker.health import BrokenError, Health
 from ae_grpc.worker.tracing import traced
 
@@ -51,7 +52,10 @@ class EvaluatorService(EvaluatorServiceServicer):
         health: Health,
         workers: int,
         notify: Notify,
+        *,
+        any_version: bool,
     ) -> None:
+        self._own = None if any_version else OwnTask(evaluator)
         self._evaluator, self._health = evaluator, health
         settings = evaluator.task.settings
         self._scoring = choose_scoring(seed_scores, settings.metric, settings.minimize)
@@ -95,6 +99,11 @@ class EvaluatorService(EvaluatorServiceServicer):
 
     def _bench_for(self, program: pb.AlphaEvolveProgram) -> Bench:
         if (experiment := ExperimentName.within(program.name)) not in self._benches:
+            if self._own and (changed := self._own.differences_of_candidate(program)):
+                raise InvalidArgumentError(
+                    f"Its experiment has another {' and '.join(changed)} than the sidecar's task. "
+                    "Give it other labels, or give the sidecar --any-version."
+                )
             seed, known = self._evaluator.task.seed, [self._first_record]
             self._benches[experiment] = Bench(self._evaluator, self._scoring, seed, known)
         return self._benches[experiment]

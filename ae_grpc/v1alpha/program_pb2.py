@@ -17,7 +17,7 @@ from google.api import resource_pb2 as google_dot_api_dot_resource__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x61\x65_grpc/v1alpha/program.proto\x12\x0f\x61\x65_grpc.v1alpha\x1a\x1fgoogle/api/field_behavior.proto\x1a\x19google/api/resource.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc9\x06\n\x12\x41lphaEvolveProgram\x12\x11\n\x04name\x18\x01 \x01(\tB\x03\xe0\x41\x08\x12\x34\n\x0b\x63reate_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.TimestampB\x03\xe0\x41\x03\x12@\n\x07\x63ontent\x18\x03 \x01(\x0b\x32*.ae_grpc.v1alpha.AlphaEvolveProgramContentB\x03\xe0\x41\x01\x12\x46\n\nevaluation\x18\x04 \x01(\x0b\x32-.ae_grpc.v1alpha.AlphaEvolveProgramEvaluationB\x03\xe0\x41\x01\x12R\n\x0fparent_programs\x18\x05 \x03(\tB9\xe0\x41\x03\xfa\x41\x33\n1discoveryengine.googleapis.com/AlphaEvolveProgram\x12\x17\n\nlock_token\x18\x06 \x01(\tB\x03\xe0\x41\x01\x12\x44\n\x05state\x18\x07 \x01(\x0e\x32\x30.ae_grpc.v1alpha.AlphaEvolveProgram.ProgramStateB\x03\xe0\x41\x03\x12\x18\n\x0btraceparent\x18\x64 \x01(\tB\x03\xe0\x41\x03\"m\n\x0cProgramState\x12\x1d\n\x19PROGRAM_STATE_UNSPECIFIED\x10\x00\x12\x0f\n\x0bINITIALIZED\x10\x01\x12\x0e\n\nGENERATING\x10\x02\x12\x0e\n\nEVALUATING\x10\x03\x12\r\n\tCOMPLETED\x10\x04:\xa3\x02\xea\x41\x9f\x02\n1discoveryengine.googleapis.com/AlphaEvolveProgram\x12\xc0\x01projects/{project}/locations/{location}/collections/{collection}/engines/{engine}/sessions/{session}/alphaEvolveExperiments/{alpha_evolve_experiment}/alphaEvolvePrograms/{alpha_evolve_program}*\x13\x61lphaEvolvePrograms2\x12\x61lphaEvolveProgram\"q\n\x19\x41lphaEvolveProgramContent\x12\x18\n\x0b\x64\x65scription\x18\x01 \x01(\tB\x03\xe0\x41\x01\x12:\n\x05\x66iles\x18\x02 \x03(\x0b\x32&.ae_grpc.v1alpha.AlphaEvolveSourceFileB\x03\xe0\x41\x02\"y\n\x15\x41lphaEvolveSourceFile\x12\x11\n\x04path\x18\x01 \x01(\tB\x03\xe0\x41\x02\x12\x14\n\x07\x63ontent\x18\x02 \x01(\tB\x03\xe0\x41\x02\x12\x1d\n\x10program_language\x18\x03 \x01(\tB\x03\xe0\x41\x01\x12\x18\n\x0b\x64\x65scription\x18\x04 \x01(\tB\x03\xe0\x41\x01\"\xa8\x01\n\x1c\x41lphaEvolveProgramEvaluation\x12\x41\n\x06scores\x18\x01 \x01(\x0b\x32,.ae_grpc.v1alpha.AlphaEvolveEvaluationScoresB\x03\xe0\x41\x01\x12\x45\n\x08insights\x18\x02 \x01(\x0b\x32..ae_grpc.v1alpha.AlphaEvolveEvaluationInsightsB\x03\xe0\x41\x01\"\xd1\x01\n\x1b\x41lphaEvolveEvaluationScores\x12\\\n\x06scores\x18\x01 \x03(\x0b\x32G.ae_grpc.v1alpha.AlphaEvolveEvaluationScores.AlphaEvolveEvaluationScoreB\x03\xe0\x41\x02\x1aT\n\x1a\x41lphaEvolveEvaluationScore\x12\x13\n\x06metric\x18\x01 \x01(\tB\x03\xe0\x41\x02\x12\x17\n\x05score\x18\x02 \x01(\x02\x42\x03\xe0\x41\x02H\x00\x88\x01\x01\x42\x08\n\x06_score\"\xca\x01\n\x1d\x41lphaEvolveEvaluationInsights\x12\x62\n\x08insights\x18\x01 \x03(\x0b\x32K.ae_grpc.v1alpha.AlphaEvolveEvaluationInsights.AlphaEvolveEvaluationInsightB\x03\xe0\x41\x01\x1a\x45\n\x1c\x41lphaEvolveEvaluationInsight\x12\x12\n\x05label\x18\x01 \x01(\tB\x03\xe0\x41\x01\x12\x11\n\x04text\x18\x02 \x01(\tB\x03\xe0\x41\x01\x42\x61\n\x0e\x61\x65grpc.v1alphaB\x0cProgramProtoP\x01Z.github.com/ae-grpc/ae-grpc/clients/go/aegrpcpb\xaa\x02\x0e\x41\x65Grpc.V1Alphab\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x61\x65_grpc/v1alpha/program.proto\x12\x0f\x61\x65_grpc.v1alpha\x1a\x1fgoogle/api/field_behavior.proto\x1a\x19google/api/resource.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe4\x06\n\x12\x41lphaEvolveProgram\x12\x11\n\x04name\x18\x01 \x01(\tB\x03\xe0\x41\x08\x12\x34\n\x0b\x63reate_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.TimestampB\x03\xe0\x41\x03\x12@\n\x07\x63ontent\x18\x03 \x01(\x0b\x32*.ae_grpc.v1alpha.AlphaEvolveProgramContentB\x03\xe0\x41\x01\x12\x46\n\nevaluation\x18\x04 \x01(\x0b\x32-.ae_grpc.v1alpha.AlphaEvolveProgramEvaluationB\x03\xe0\x41\x01\x12R\n\x0fparent_programs\x18\x05 \x03(\tB9\xe0\x41\x03\xfa\x41\x33\n1discoveryengine.googleapis.com/AlphaEvolveProgram\x12\x17\n\nlock_token\x18\x06 \x01(\tB\x03\xe0\x41\x01\x12\x44\n\x05state\x18\x07 \x01(\x0e\x32\x30.ae_grpc.v1alpha.AlphaEvolveProgram.ProgramStateB\x03\xe0\x41\x03\x12\x18\n\x0btraceparent\x18\x64 \x01(\tB\x03\xe0\x41\x03\x12\x19\n\x0ctask_version\x18\x65 \x01(\tB\x03\xe0\x41\x03\"m\n\x0cProgramState\x12\x1d\n\x19PROGRAM_STATE_UNSPECIFIED\x10\x00\x12\x0f\n\x0bINITIALIZED\x10\x01\x12\x0e\n\nGENERATING\x10\x02\x12\x0e\n\nEVALUATING\x10\x03\x12\r\n\tCOMPLETED\x10\x04:\xa3\x02\xea\x41\x9f\x02\n1discoveryengine.googleapis.com/AlphaEvolveProgram\x12\xc0\x01projects/{project}/locations/{location}/collections/{collection}/engines/{engine}/sessions/{session}/alphaEvolveExperiments/{alpha_evolve_experiment}/alphaEvolvePrograms/{alpha_evolve_program}*\x13\x61lphaEvolvePrograms2\x12\x61lphaEvolveProgram\"q\n\x19\x41lphaEvolveProgramContent\x12\x18\n\x0b\x64\x65scription\x18\x01 \x01(\tB\x03\xe0\x41\x01\x12:\n\x05\x66iles\x18\x02 \x03(\x0b\x32&.ae_grpc.v1alpha.AlphaEvolveSourceFileB\x03\xe0\x41\x02\"y\n\x15\x41lphaEvolveSourceFile\x12\x11\n\x04path\x18\x01 \x01(\tB\x03\xe0\x41\x02\x12\x14\n\x07\x63ontent\x18\x02 \x01(\tB\x03\xe0\x41\x02\x12\x1d\n\x10program_language\x18\x03 \x01(\tB\x03\xe0\x41\x01\x12\x18\n\x0b\x64\x65scription\x18\x04 \x01(\tB\x03\xe0\x41\x01\"\xa8\x01\n\x1c\x41lphaEvolveProgramEvaluation\x12\x41\n\x06scores\x18\x01 \x01(\x0b\x32,.ae_grpc.v1alpha.AlphaEvolveEvaluationScoresB\x03\xe0\x41\x01\x12\x45\n\x08insights\x18\x02 \x01(\x0b\x32..ae_grpc.v1alpha.AlphaEvolveEvaluationInsightsB\x03\xe0\x41\x01\"\xd1\x01\n\x1b\x41lphaEvolveEvaluationScores\x12\\\n\x06scores\x18\x01 \x03(\x0b\x32G.ae_grpc.v1alpha.AlphaEvolveEvaluationScores.AlphaEvolveEvaluationScoreB\x03\xe0\x41\x02\x1aT\n\x1a\x41lphaEvolveEvaluationScore\x12\x13\n\x06metric\x18\x01 \x01(\tB\x03\xe0\x41\x02\x12\x17\n\x05score\x18\x02 \x01(\x02\x42\x03\xe0\x41\x02H\x00\x88\x01\x01\x42\x08\n\x06_score\"\xca\x01\n\x1d\x41lphaEvolveEvaluationInsights\x12\x62\n\x08insights\x18\x01 \x03(\x0b\x32K.ae_grpc.v1alpha.AlphaEvolveEvaluationInsights.AlphaEvolveEvaluationInsightB\x03\xe0\x41\x01\x1a\x45\n\x1c\x41lphaEvolveEvaluationInsight\x12\x12\n\x05label\x18\x01 \x01(\tB\x03\xe0\x41\x01\x12\x11\n\x04text\x18\x02 \x01(\tB\x03\xe0\x41\x01\x42\x61\n\x0e\x61\x65grpc.v1alphaB\x0cProgramProtoP\x01Z.github.com/ae-grpc/ae-grpc/clients/go/aegrpcpb\xaa\x02\x0e\x41\x65Grpc.V1Alphab\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -41,6 +41,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ALPHAEVOLVEPROGRAM'].fields_by_name['state']._serialized_options = b'\340A\003'
   _globals['_ALPHAEVOLVEPROGRAM'].fields_by_name['traceparent']._loaded_options = None
   _globals['_ALPHAEVOLVEPROGRAM'].fields_by_name['traceparent']._serialized_options = b'\340A\003'
+  _globals['_ALPHAEVOLVEPROGRAM'].fields_by_name['task_version']._loaded_options = None
+  _globals['_ALPHAEVOLVEPROGRAM'].fields_by_name['task_version']._serialized_options = b'\340A\003'
   _globals['_ALPHAEVOLVEPROGRAM']._loaded_options = None
   _globals['_ALPHAEVOLVEPROGRAM']._serialized_options = b'\352A\237\002\n1discoveryengine.googleapis.com/AlphaEvolveProgram\022\300\001projects/{project}/locations/{location}/collections/{collection}/engines/{engine}/sessions/{session}/alphaEvolveExperiments/{alpha_evolve_experiment}/alphaEvolvePrograms/{alpha_evolve_program}*\023alphaEvolvePrograms2\022alphaEvolveProgram'
   _globals['_ALPHAEVOLVEPROGRAMCONTENT'].fields_by_name['description']._loaded_options = None
@@ -72,21 +74,21 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ALPHAEVOLVEEVALUATIONINSIGHTS'].fields_by_name['insights']._loaded_options = None
   _globals['_ALPHAEVOLVEEVALUATIONINSIGHTS'].fields_by_name['insights']._serialized_options = b'\340A\001'
   _globals['_ALPHAEVOLVEPROGRAM']._serialized_start=144
-  _globals['_ALPHAEVOLVEPROGRAM']._serialized_end=985
-  _globals['_ALPHAEVOLVEPROGRAM_PROGRAMSTATE']._serialized_start=582
-  _globals['_ALPHAEVOLVEPROGRAM_PROGRAMSTATE']._serialized_end=691
-  _globals['_ALPHAEVOLVEPROGRAMCONTENT']._serialized_start=987
-  _globals['_ALPHAEVOLVEPROGRAMCONTENT']._serialized_end=1100
-  _globals['_ALPHAEVOLVESOURCEFILE']._serialized_start=1102
-  _globals['_ALPHAEVOLVESOURCEFILE']._serialized_end=1223
-  _globals['_ALPHAEVOLVEPROGRAMEVALUATION']._serialized_start=1226
-  _globals['_ALPHAEVOLVEPROGRAMEVALUATION']._serialized_end=1394
-  _globals['_ALPHAEVOLVEEVALUATIONSCORES']._serialized_start=1397
-  _globals['_ALPHAEVOLVEEVALUATIONSCORES']._serialized_end=1606
-  _globals['_ALPHAEVOLVEEVALUATIONSCORES_ALPHAEVOLVEEVALUATIONSCORE']._serialized_start=1522
-  _globals['_ALPHAEVOLVEEVALUATIONSCORES_ALPHAEVOLVEEVALUATIONSCORE']._serialized_end=1606
-  _globals['_ALPHAEVOLVEEVALUATIONINSIGHTS']._serialized_start=1609
-  _globals['_ALPHAEVOLVEEVALUATIONINSIGHTS']._serialized_end=1811
-  _globals['_ALPHAEVOLVEEVALUATIONINSIGHTS_ALPHAEVOLVEEVALUATIONINSIGHT']._serialized_start=1742
-  _globals['_ALPHAEVOLVEEVALUATIONINSIGHTS_ALPHAEVOLVEEVALUATIONINSIGHT']._serialized_end=1811
+  _globals['_ALPHAEVOLVEPROGRAM']._serialized_end=1012
+  _globals['_ALPHAEVOLVEPROGRAM_PROGRAMSTATE']._serialized_start=609
+  _globals['_ALPHAEVOLVEPROGRAM_PROGRAMSTATE']._serialized_end=718
+  _globals['_ALPHAEVOLVEPROGRAMCONTENT']._serialized_start=1014
+  _globals['_ALPHAEVOLVEPROGRAMCONTENT']._serialized_end=1127
+  _globals['_ALPHAEVOLVESOURCEFILE']._serialized_start=1129
+  _globals['_ALPHAEVOLVESOURCEFILE']._serialized_end=1250
+  _globals['_ALPHAEVOLVEPROGRAMEVALUATION']._serialized_start=1253
+  _globals['_ALPHAEVOLVEPROGRAMEVALUATION']._serialized_end=1421
+  _globals['_ALPHAEVOLVEEVALUATIONSCORES']._serialized_start=1424
+  _globals['_ALPHAEVOLVEEVALUATIONSCORES']._serialized_end=1633
+  _globals['_ALPHAEVOLVEEVALUATIONSCORES_ALPHAEVOLVEEVALUATIONSCORE']._serialized_start=1549
+  _globals['_ALPHAEVOLVEEVALUATIONSCORES_ALPHAEVOLVEEVALUATIONSCORE']._serialized_end=1633
+  _globals['_ALPHAEVOLVEEVALUATIONINSIGHTS']._serialized_start=1636
+  _globals['_ALPHAEVOLVEEVALUATIONINSIGHTS']._serialized_end=1838
+  _globals['_ALPHAEVOLVEEVALUATIONINSIGHTS_ALPHAEVOLVEEVALUATIONINSIGHT']._serialized_start=1769
+  _globals['_ALPHAEVOLVEEVALUATIONINSIGHTS_ALPHAEVOLVEEVALUATIONINSIGHT']._serialized_end=1838
 # @@protoc_insertion_point(module_scope)

@@ -65,6 +65,7 @@ class AlphaEvolveProgram(google.protobuf.message.Message):
     LOCK_TOKEN_FIELD_NUMBER: builtins.int
     STATE_FIELD_NUMBER: builtins.int
     TRACEPARENT_FIELD_NUMBER: builtins.int
+    TASK_VERSION_FIELD_NUMBER: builtins.int
     name: builtins.str
     """The resource name. Its last segment is text: Google's IDs overflow 64-bit integers."""
     lock_token: builtins.str
@@ -76,6 +77,10 @@ class AlphaEvolveProgram(google.protobuf.message.Message):
     traceparent: builtins.str
     """With a lease from a proxy that traces: a W3C `traceparent`. A span with this parent joins the
     candidate's trace. Google has no such field.
+    """
+    task_version: builtins.str
+    """With a lease: its launch's `task_version`, cut to 256 characters. By this a sidecar knows a
+    candidate of another task. Google has no such field.
     """
     @property
     def create_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
@@ -104,9 +109,10 @@ class AlphaEvolveProgram(google.protobuf.message.Message):
         lock_token: builtins.str = ...,
         state: global___AlphaEvolveProgram.ProgramState.ValueType = ...,
         traceparent: builtins.str = ...,
+        task_version: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["content", b"content", "create_time", b"create_time", "evaluation", b"evaluation"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["content", b"content", "create_time", b"create_time", "evaluation", b"evaluation", "lock_token", b"lock_token", "name", b"name", "parent_programs", b"parent_programs", "state", b"state", "traceparent", b"traceparent"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["content", b"content", "create_time", b"create_time", "evaluation", b"evaluation", "lock_token", b"lock_token", "name", b"name", "parent_programs", b"parent_programs", "state", b"state", "task_version", b"task_version", "traceparent", b"traceparent"]) -> None: ...
 
 global___AlphaEvolveProgram = AlphaEvolveProgram
 

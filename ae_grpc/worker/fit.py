@@ -1,4 +1,4 @@
-"""Whether an experiment that a worker has found by its labels is one that it can score."""
+"""Whether a worker by labels, or a sidecar, can score an experiment that has come its way."""
 
 import math
 from pathlib import Path
@@ -26,9 +26,20 @@ class OwnTask:
     def differences(self, summary: pb.ExperimentSummary, seed: pb.AlphaEvolveProgram) -> list[str]:
         """Names what the experiment has otherwise. Without a fingerprint, only its seed tells."""
         if is_fingerprint(summary.task_version):
-            found = self._fingerprint.differences(summary.task_version)
-            return [each for each in found if each in _OF_THE_TASK]
+            return self._differences_from(summary.task_version)
         return [] if _fixed_text(seed.content) == _fixed_text(self._task.seed) else ["seed"]
+
+    def differences_of_candidate(self, leased: pb.AlphaEvolveProgram) -> list[str]:
+        """Without a fingerprint it is lenient, since a model may stray outside the blocks."""
+        if is_fingerprint(leased.task_version):
+            return self._differences_from(leased.task_version)
+        ours = {word for words in (_fixed_text(self._task.seed) or {}).values() for word in words}
+        theirs = {word for text in texts_of(leased.content).values() for word in text.split()}
+        own = {word for word in ours if "EVOLVE-BLOCK" not in word and any(map(str.isalnum, word))}
+        return ["seed"] if len(own - theirs) > len(own) / 2 else []
+
+    def _differences_from(self, stored: str) -> list[str]:
+        return [each for each in self._fingerprint.differences(stored) if each in _OF_THE_TASK]
 
     def limit_doubt(self, setup: pb.EvaluationSetup) -> str:
         here = self._limits.chosen_timeout(self._task) or DEFAULT_TIMEOUT

@@ -30,6 +30,7 @@ OF_THE_PROXY = {
     "ours only: ListAlphaEvolveExperimentsRequest.owner",
     "ours only: ListAlphaEvolveExperimentsRequest.labels",
     "ours only: AlphaEvolveProgram.traceparent",
+    "ours only: AlphaEvolveProgram.taskVersion",
     "ours only: AlphaEvolveExperimentConfigEvolutionSettings.noTuning",
     "ours only: AlphaEvolveExperiment.failureReason",
     "ours only: GetAlphaEvolveExperimentRequest.allowStale",

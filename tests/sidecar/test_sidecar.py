@@ -18,6 +18,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 
 from ae_grpc import Error, Limits, LocalEvaluator, Task, failure_of, scores_of
 from ae_grpc import v1alpha as pb
+from ae_grpc.run.setup import fingerprint_of
 from ae_grpc.sidecar.server import serve_evaluator
 from ae_grpc.v1alpha.evaluator_service_pb2_grpc import EvaluatorServiceStub
 from tests.support import loop, samples
@@ -76,6 +77,27 @@ def start(task, socket_path):
             return caller
 
         yield start
+
+
+def test_a_candidate_of_another_task_is_refused(start, client, task, tmp_path):
+    def leased_from(folder):
+        loaded = Task.load(folder)
+        version = fingerprint_of(loaded, Limits()).text
+        launch = client.launch_experiment(
+            loaded.config, loaded.seed, samples.score(1), task_version=version
+        )
+        return pb.EvaluateProgramRequest(program=samples.lease(client, launch.experiment)[0])
+
+    other = samples.write_task(tmp_path / "other", "result = {'score': -x}")
+    for folder in (task, other):
+        write(folder, {"initial_program.py": f"{samples.SEED_TEXT}def fixed(): pass\n"})
+    caller, foreign = start(), leased_from(other)
+    assert scores_of(caller.call(leased_from(task), timeout=60).result.evaluation)
+    assert caller.refusal(foreign) == Code.INVALID_ARGUMENT
+    assert caller.refusal(request("def unrelated(): return")) == Code.INVALID_ARGUMENT
+    assert scores_of(caller.evaluate("def fixed(): return")) == {"score": 2}
+    lenient = start(listen=f"{caller.address}2", any_version=True)
+    assert scores_of(lenient.call(foreign, timeout=60).result.evaluation)
 
 
 def waiting_in(folder):

@@ -29,6 +29,9 @@ class ServiceOptions:
             callback=a_number,
         ),
     ] = DEFAULT_DRAIN_SECONDS
+    any_version: Annotated[
+        bool, typer.Option("--any-version", help="Also serve other versions of the task.")
+    ] = False
 
 
 @command
@@ -41,9 +44,6 @@ async def worker(
     ],
     evaluator_options: EvaluatorOptions,
     options: ServiceOptions,
-    any_version: Annotated[
-        bool, typer.Option("--any-version", help="Also serve other versions of the task.")
-    ] = False,
 ) -> None:
     """Evaluate for every experiment that has these labels, later ones too, until a signal."""
     labels, task = parse_labels(label), evaluator_options.load(task_dir)
@@ -61,7 +61,7 @@ async def worker(
             workers=workers,
             outage_limit=options.outage_limit,
             drain_seconds=options.drain_seconds,
-            any_version=any_version,
+            any_version=options.any_version,
             notify=ae.output.notice,
         ).run()
 
@@ -96,6 +96,7 @@ async def sidecar(
             workers=workers,
             outage_limit=options.outage_limit,
             drain_seconds=options.drain_seconds,
+            any_version=options.any_version,
             on_ready=lambda address: ae.output.result({"address": address}, address),
             notify=ae.output.notice,
         )

@@ -28,6 +28,7 @@ from ae_proxy.telemetry.traces import Traces
 _log = logging.getLogger(__name__)
 
 _EXPIRY_INTERVAL = 0.25  # Seconds, and so how late a dead worker may be noticed.
+_MAX_VERSION = 256  # Characters. Any client can store one, and each lease carries it.
 _LONGEST_GAP = 1.0  # Seconds between two looks at the leases, unless the proxy itself has stalled.
 
 
@@ -70,6 +71,7 @@ class Ledger:
             for row_id in candidates.free_ones(tx, experiment.id, terms.count):
                 program = catalog.by_id(tx, row_id)
                 program.lock_token = token = secrets.token_hex(16)
+                program.task_version = experiment.task_version[:_MAX_VERSION]
                 split_joined(program.content, experiment.seed_paths)
                 candidates.lease(tx, row_id, token, terms.worker, terms.duration, self._clock())
                 granted.append(program)

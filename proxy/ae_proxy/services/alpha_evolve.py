@@ -98,6 +98,8 @@ class AlphaEvolveService(AlphaEvolveServiceServicer):
         caller = Caller((await self._proxy.experiments.find(request.parent)).id, "", "")
         with self._proxy.waiting(), self._proxy.roster.attending(caller):
             programs = await self._proxy.queue.acquire(request.parent, terms)
+        for each in programs:  # Google's own clients must get what Google would send.
+            each.ClearField("task_version")
         return pb.AcquireProgramsResponse(programs=programs)
 
     async def SubmitProgramsEvaluations(
