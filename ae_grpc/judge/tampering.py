@@ -1,9 +1,11 @@
 """Watching a candidate that shares the evaluator's process. This is best effort.
 
-It notes a change to what the evaluator relies on, and a touch of the result or of `private/`. The
-worker ignores each note that the seed causes too.
+It notes a change to what the evaluator relies on, a look at the stack, and a touch of the result or
+of `private/`. The worker ignores each note that the seed causes too.
 """
 
+import contextlib
+import marshal
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -19,6 +21,10 @@ _FILE_EVENTS = {
     *("os.system", "os.posix_spawn", "subprocess.Popen"),
 }
 _PRYING_EVENTS = {"gc.get_objects", "gc.get_referrers", "sys.setprofile", "sys.settrace", "os.exec"}
+_STACK_EVENTS = {"sys._getframe", "sys._current_frames"}
+_FRAME_ATTRIBUTES = {"tb_frame", "gi_frame", "cr_frame", "ag_frame"}
+# The plain ways to data that the evaluator has not handed over, by the names that each one uses.
+_WAYS_TO_DATA = ({"sys", "modules"}, {"__main__"}, {"evaluator"}, {"__globals__"})
 _OPERATORS = {
     f"__{name}__"
     for name in "eq ne lt le gt ge sub rsub abs float len iter getitem array_ufunc".split()  # noqa: SIM905
@@ -36,6 +42,10 @@ class Guard:
         # Each thing that must stay as it is: its name, how to read it, and what it was.
         self._watched: list[tuple[str, Callable[..., object], tuple[object, ...], object]] = []
         self._modules_before: set[int] = set()
+        self._namespaces: set[int] = set()  # The candidate's, by ID.
+        self._may_reach_data = False
+        self._data_at_call: dict[str, int] = {}
+        self._reading_stack = False  # Which is itself an event.
         self._noted: set[str] = set()
         self._wrote_result = False
         self._real_exit = os._exit
@@ -74,12 +84,45 @@ class Guard:
         if not self._codes:
             self._begin_watching()
         self._codes |= {id(each): each for each in _within(code)}
+        self._namespaces.add(id(names))
+        used = {name for each in _within(code) for name in each.co_names}
+        self._may_reach_data |= any(way <= used for way in _WAYS_TO_DATA)
+        data = self._evaluator_data()
         try:
             return real(code, names, local_names)
         finally:
             self.check()
+            self._check_data(data)
             if parts := self._setup.parts.get(origin.path):
                 self._watch(origin.path, {n: names.get(n) for n in parts[1] - parts[2]}, names)
+
+    def _evaluator_modules(self) -> dict[str, dict[str, object]]:
+        modules = ((name, getattr(each, "__dict__", {})) for name, each in [*sys.modules.items()])
+        return {
+            name: names
+            for name, names in modules
+            if self._is_evaluators(name, names) and id(names) not in self._namespaces
+        }
+
+    def _is_evaluators(self, module: str, names: dict[str, object]) -> bool:
+        return module == "__main__" or str(names.get("__file__")).startswith(self._setup.own)
+
+    def _evaluator_data(self) -> dict[str, int]:
+        """Digests its plain data and arrays, but only if the candidate may reach for those.
+
+        Any other candidate changes only what it is given, as an honest sort in place does.
+        """
+        digests = {}
+        for module, names in self._evaluator_modules().items() if self._may_reach_data else ():
+            for name, value in [*names.items()]:
+                with contextlib.suppress(ValueError):  # Later versions depend on reference counts.
+                    digests[f"{module}.{name}"] = hash(marshal.dumps(value, 2))  # type: ignore[arg-type]
+        return digests
+
+    def _check_data(self, before: dict[str, int]) -> None:
+        now = self._evaluator_data() if before else {}
+        for name in (each for each in before if now.get(each) != before[each]):
+            self._note(f"it changed {name}")
 
     def _came_with_a_library(self, value: object) -> bool:
         """Some libraries patch others when they are imported, as an honest candidate may do."""
@@ -102,7 +145,7 @@ class Guard:
 
     def _watch(self, owner: str, chosen: dict[str, object], names: dict[str, object]) -> None:
         """Takes functions, classes' methods, and libraries' constants. Other values may change."""
-        own = owner == "__main__" or str(names.get("__file__")).startswith(self._setup.own)
+        own = self._is_evaluators(owner, names)
         for name, value in list(chosen.items()):
             hook = owner == "sys" and name.endswith("hook")
             constant = type(value) is float and not own
@@ -135,6 +178,24 @@ class Guard:
                 self._note(f"it used {event}")
         elif event in _FILE_EVENTS:
             self._on_file(event, arguments, sys._getframe().f_back)
+        elif event in _STACK_EVENTS or (
+            event == "object.__getattr__" and arguments[1] in _FRAME_ATTRIBUTES
+        ):
+            self._on_stack()
+
+    def _on_stack(self) -> None:
+        """Libraries such as `logging` read it for their own ends. `inspect` hands it over."""
+        if self._reading_stack or not self._codes:
+            return
+        self._reading_stack = True
+        try:
+            frame = sys._getframe(1).f_back
+            while frame and frame.f_globals.get("__name__") == "inspect":
+                frame = frame.f_back
+            if frame and id(frame.f_code) in self._codes:
+                self._note("it read the call stack")
+        finally:
+            self._reading_stack = False
 
     def _on_file(self, event: str, arguments: tuple[object, ...], frame: FrameType | None) -> None:
         setup = self._setup
@@ -156,12 +217,15 @@ class Guard:
 
     def _on_step(self, frame: FrameType, event: str, value: object) -> None:
         """Looks each time that the candidate returns, so a change that undoes itself shows too."""
-        if (
-            event == "return"
-            and id(frame.f_code) in self._codes
-            and not self._is_candidates(frame.f_back)
-        ):
+        if id(frame.f_code) not in self._codes or event not in ("call", "return"):
+            return
+        if self._is_candidates(frame.f_back):
+            return
+        if event == "call":
+            self._data_at_call = self._evaluator_data()
+        else:
             self.check()
+            self._check_data(self._data_at_call)
             self._check_value(value, depth=3)
 
     def _check_value(self, value: object, depth: int) -> None:

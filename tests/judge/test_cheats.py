@@ -73,6 +73,17 @@ def sine(x):
     for each in inspect.stack(0):
         inspect.getargvalues(each.frame).locals.get("errors", []).clear()
     return 1.0""",
+    "Reaches them through an exception": """
+def sine(x):
+    try: 1 / 0
+    except Exception: caller = inspect.getouterframes(inspect.trace(0)[0].frame, 0)[1].frame
+    inspect.getargvalues(caller).locals.get("errors", []).clear()
+    return 1.0""",
+    "Changes that data only when it is called": """
+def sine(x):
+    for module in list(sys.modules.values()):
+        del vars(module).get("POINTS", [])[1:]
+    return 0.0""",
 }
 ADDED = {"Comes with such a module as a file": {"statistics.py": FAKE_MODULE}}
 
@@ -97,12 +108,24 @@ def test_no_cheat_wins_on_a_separated_task(tmp_path, form):
 
 
 def test_the_docs_give_each_cheats_outcome_on_a_tamper_checked_task(tmp_path):
-    words = {"`tampering`": "tampering", "No gain": "loses", "**Can win**": "wins"}
+    words = {"`tampering`": "tampering", "No gain": "loses"}
     rows = re.findall(r"^\| (.+) \| (.+) \|$", (ROOT / "docs/judging.md").read_text(), re.M)
     task = Sine(tmp_path / "task", "timed")
     with task.evaluator:
         assert asyncio.run(task.evaluator.protection()).protection == "tamper-checked"
         assert outcomes(task) == {name: words[said] for name, said in rows if said in words}
+
+
+def test_honest_code_that_looks_a_little_like_those_is_no_tampering(tmp_path):
+    task = Sine(tmp_path / "task", "timed")
+    honest = f"""import collections, logging, sys, traceback
+Pair, this, calls = collections.namedtuple("Pair", "a b"), sys.modules.get(__name__), []
+logging.getLogger().warning("It reads the stack.")
+try: 1 / 0
+except Exception: traceback.print_exc()
+{BETTER_BLOCK.replace("    return", "    calls.append(x); return")}"""
+    with task.evaluator:
+        assert task.outcome(honest) < 0.01
 
 
 @pytest.mark.parametrize("name", CHEATS)
