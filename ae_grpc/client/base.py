@@ -11,7 +11,7 @@ from google.longrunning import operations_proto_pb2 as lro
 
 from ae_grpc import v1alpha as pb
 from ae_grpc.api.rpcs import method_of, resource_of
-from ae_grpc.client import calls
+from ae_grpc.client.calls import Call, google
 from ae_grpc.client.endpoint import Endpoint
 from ae_grpc.client.restarts import Attempts, Contact
 from ae_grpc.errors import ApiError, ClosedError, DeadlineExceededError
@@ -62,7 +62,7 @@ class BaseClient:
         if self._closed:
             raise ClosedError("This client has been closed.", remedy="Connect again.") from None
 
-    def _invoke(self, call: calls.Call[Any]) -> Any:
+    def _invoke(self, call: Call[Any]) -> Any:
         """Starts a call on its stub, and returns whatever the stub does."""
         self._require_open()
         request, method = call.request, method_of(call.request)
@@ -91,7 +91,7 @@ class BaseClient:
         self._require_open()  # Closing cancels the calls that are under way.
         return self.endpoint.error_from(failure)
 
-    def _attempts(self, call: calls.Call[Any]) -> Attempts:
+    def _attempts(self, call: Call[Any]) -> Attempts:
         return Attempts(call, self.endpoint, self._contact)
 
 
@@ -105,17 +105,17 @@ def named_after(describe: Callable[..., Any], method: _Method) -> _Method:
     return method
 
 
-def turn_page(call: calls.Call[Any], page: Any) -> bool:
+def turn_page(call: Call[Any], page: Any) -> bool:
     """Points a list's request at the next page, and says whether there is one."""
     request: Any = call.request
     request.page_token = page.next_page_token
     return bool(page.next_page_token)
 
 
-def waits_for(name: str, timeout: float | None) -> Iterator[calls.Call[lro.Operation]]:
+def waits_for(name: str, timeout: float | None) -> Iterator[Call[lro.Operation]]:
     """Yields calls that wait for an operation, until `timeout` is spent."""
     deadline = None if timeout is None else time.monotonic() + timeout
     while True:
-        yield calls.wait_operation(name, deadline and max(0, deadline - time.monotonic()))
+        yield google.wait_operation(name, deadline and max(0, deadline - time.monotonic()))
         if deadline is not None and time.monotonic() >= deadline:
             raise DeadlineExceededError(f"The operation {name} is not done yet. It goes on.")

@@ -9,8 +9,9 @@ import grpc
 import pytest
 
 from ae_grpc import AsyncClient, Client, Endpoint, errors
+from ae_grpc import v1alpha as pb
 from ae_grpc.api.rpcs import METHODS, method_of
-from ae_grpc.client import calls
+from tests.client.described import DESCRIBED
 
 
 def public(owner):
@@ -20,14 +21,13 @@ def public(owner):
 
 def test_both_clients_have_a_method_for_every_rpc():
     assert public(Client).keys() == public(AsyncClient).keys()
-    described = {name: f for name, f in public(calls).items() if f.__module__ == calls.__name__}
-    assert described.keys() <= public(Client).keys()
+    assert DESCRIBED.keys() <= public(Client).keys()
     reached = set()
-    for name, describe in described.items():
+    for name, describe in DESCRIBED.items():
         required = [
             p for p in inspect.signature(describe).parameters.values() if p.default is p.empty
         ]
-        program = [calls.pb.AlphaEvolveProgram()] if name.endswith("_lease") else None
+        program = [pb.AlphaEvolveProgram()] if name.endswith("_lease") else None
         reached.add(method_of(describe(*program or [None] * len(required)).request))
     assert reached == set(METHODS.values())
 

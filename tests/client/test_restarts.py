@@ -12,10 +12,10 @@ import pytest
 
 from ae_grpc import AsyncClient, Client, Endpoint, errors
 from ae_grpc import v1alpha as pb
-from ae_grpc.client import calls
 from ae_grpc.client.other_clients import SERVICE_CONFIG
 from ae_grpc.names import EngineName, SessionName
 from ae_grpc.v1alpha.proxy_service_pb2_grpc import ProxyServiceStub
+from tests.client.described import DESCRIBED
 from tests.support import faults, loop, proxies, samples
 from tests.support.samples import SEED, evaluate_all, launch, lease, record, score
 
@@ -98,15 +98,12 @@ def test_every_call_of_both_clients_waits_out_a_restart(local, both, number):
         "cancel_operation": grpc.StatusCode.UNIMPLEMENTED,
         "retry_submission": grpc.StatusCode.FAILED_PRECONDITION,
     }
-    described = {
-        n: f for n, f in vars(calls).items() if inspect.isfunction(f) and hasattr(Client, n)
-    }
     planned = []
     for client in both:
         known = every_call(local.client)
         known["cancel_operation"] = known["get_operation"]
         client.get_proxy_status()
-        for name, describe in described.items():
+        for name, describe in DESCRIBED.items():
             # The rest get empty names. The proxy may refuse those, but it must be heard.
             wanted = inspect.signature(describe).parameters.values()
             blank = [None for each in wanted if each.default is each.empty]
