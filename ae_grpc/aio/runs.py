@@ -24,7 +24,8 @@ from ae_grpc.results.ranking import get_seed
 from ae_grpc.run.attend import AttendOptions, attend
 from ae_grpc.run.finish import Conclusion
 from ae_grpc.run.launch import Launcher, Unfinished
-from ae_grpc.run.setup import evaluator_changes, fingerprint_of, require_keys_closed
+from ae_grpc.run.preflight import require_keys_closed
+from ae_grpc.run.setup import evaluator_changes, fingerprint_of
 from ae_grpc.run.steps import check_fit
 from ae_grpc.task.folder import Task
 from ae_grpc.task.settings import add_default_models
@@ -102,7 +103,7 @@ async def run_task(
     task = task.with_size(max_programs, concurrency).ranked_by(metric, minimize)
     limits = limits or Limits()
     limits.require_system()  # Before an import that Windows could not carry out.
-    target = Target.choose(proxy, **_those_of(options, ConnectOptions))
+    target = Target.choose(proxy, **_options_for(options, ConnectOptions))
     add_default_models(task.config, target.profile.models)
     require_keys_closed(task, generation := options.get("generation") or Generation.choose())
     options.setdefault("generator", generation.source)
@@ -110,7 +111,7 @@ async def run_task(
     with await asyncio.to_thread(ae_grpc.LocalEvaluator, task, limits, workers=workers) as local:
         local.warm_up()  # Beside the proxy, which may have to start too.
         async with AsyncClient(await asyncio.to_thread(target.endpoint), target.engine) as client:
-            return await evolve(client, task, local, notify, **_those_of(options, EvolveOptions))
+            return await evolve(client, task, local, notify, **_options_for(options, EvolveOptions))
 
 
 async def evolve(
@@ -125,7 +126,7 @@ async def evolve(
     The task's holdout runs on this machine, within the evaluator's `limits` if it has any.
     """
     _require_known(options, EvolveOptions)
-    given = _those_of(options, LaunchOptions)
+    given = _options_for(options, LaunchOptions)
     new, join = given.pop("new", False), given.pop("join", False)
     if new and join:
         raise Error("The options `new` and `join` contradict each other.")
@@ -137,7 +138,7 @@ async def evolve(
     experiment = await launcher.join_or_launch(
         Unfinished.LEAVE if new else Unfinished.JOIN if join else Unfinished.JOIN_IF_UNCHANGED
     )
-    serving = _those_of(options, AttendOptions)
+    serving = _options_for(options, AttendOptions)
     return await attend(
         client, experiment, task, evaluator, launcher.fingerprint, notify, **serving
     )
@@ -182,5 +183,5 @@ def _require_known(options: Mapping[str, object], kind: Any) -> None:
         raise TypeError(f"There is no option {min(unknown)!r}.")
 
 
-def _those_of(options: Mapping[str, object], kind: Any) -> dict[str, Any]:
+def _options_for(options: Mapping[str, object], kind: Any) -> dict[str, Any]:
     return {k: v for k, v in options.items() if k in kind.__optional_keys__ and v is not None}

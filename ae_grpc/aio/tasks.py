@@ -8,7 +8,8 @@ from ae_grpc import v1alpha as pb
 from ae_grpc.evaluation.evaluator import SEED_NAME, Evaluator, Limits, confirmed, evaluate_seed
 from ae_grpc.evaluation.protected import ProtectedEvaluator
 from ae_grpc.evaluation.trial import FOR_THE_SEED
-from ae_grpc.run.check import Finding, findings_for
+from ae_grpc.run.check import findings_for
+from ae_grpc.run.preflight import Finding
 from ae_grpc.task.folder import Task
 
 _log = logging.getLogger("ae_grpc")

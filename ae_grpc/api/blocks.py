@@ -1,6 +1,7 @@
 """Evolve blocks: the parts of a file that the search may change."""
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from ae_grpc import v1alpha as pb
@@ -52,6 +53,15 @@ def find_blocks(text: str) -> list[Block]:
     if opened is not None:
         raise MarkerError("Evolve block started but not ended.", text, opened - 1)
     return blocks
+
+
+def replace_blocks(text: str, blocks: Iterable[str]) -> str:
+    """Gives a file these blocks in order, for as many as it has, or raises `MarkerError`."""
+    parts, at = [], 0
+    for (start, end), block in zip(find_blocks(text), blocks, strict=False):
+        parts += [text[at:start], block]
+        at = end
+    return "".join([*parts, text[at:]])
 
 
 def evolving_text(content: pb.AlphaEvolveProgramContent) -> str:

@@ -47,14 +47,15 @@ def has_prices(budget: pb.Budget) -> bool:
     return bool(budget.prices.ListFields())
 
 
-def cost_of(prices: pb.Prices, given: float, written: float, candidates: float = 0) -> float:
-    """`given` and `written` are tokens."""
-    for_tokens = (given * prices.input + written * prices.output) / _TOKENS_A_PRICE
+def cost_of(
+    prices: pb.Prices, input_tokens: float, output_tokens: float, candidates: float = 0
+) -> float:
+    for_tokens = (input_tokens * prices.input + output_tokens * prices.output) / _TOKENS_A_PRICE
     return for_tokens + candidates * prices.candidate
 
 
-def whole(count: float) -> int:
-    """Rounds down, but not for an error in the last digit: 0.3 does buy three at 0.1."""
+def round_down(count: float) -> int:
+    """Forgives an error in the last digit: 0.3 does buy three at 0.1."""
     return math.floor(min(count, 1e15) + 1e-9)
 
 
@@ -92,7 +93,7 @@ def spending_of(summary: pb.ExperimentSummary, seconds: float) -> pb.Spending:
         (budget.max_cost, spending.cost / generated),
         (seconds_in(budget.max_wall_time), seconds / done),
     ]
-    reach = [whole(limit / each) for limit, each in paces if limit and each]
+    reach = [round_down(limit / each) for limit, each in paces if limit and each]
     spending.expected_candidates = expected = max(done, min([planned_candidates(summary), *reach]))
     spending.time_left.FromSeconds(round(min(seconds / done * (expected - done), 1e10)))
     if spending.HasField("cost"):

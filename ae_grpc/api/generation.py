@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from ae_grpc.api.models_file import ModelSettings, checked_key, load_models
+from ae_grpc.api.models_file import ModelSettings, load_models
+from ae_grpc.api.network import header_safe
 from ae_grpc.errors import Error
 
 BUILT_IN = "built-in"  # The tuner, where a generator is named.
@@ -49,7 +50,7 @@ class Generation:
                 raise Error(f"{path} has no model {self.model}. It has {', '.join(names)}.")
         if self.model and not self.has_models:
             raise Error(f"The model {self.model} has no endpoint.", remedy="Give --model-url.")
-        object.__setattr__(self, "key", checked_key(self.key, KEY_VARIABLE))
+        object.__setattr__(self, "key", header_safe(self.key.strip(), KEY_VARIABLE))
 
     @property
     def has_models(self) -> bool:

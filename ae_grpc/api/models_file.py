@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ae_grpc.api.network import header_safe
 from ae_grpc.errors import Error
 
 PROVIDERS = ("openai", "azure", "vertex", "ollama")
@@ -51,12 +52,6 @@ class ModelSettings:
     parameters: dict[str, Any] = field(default_factory=dict, hash=False)
 
 
-def checked_key(text: str, origin: str) -> str:
-    if not ((key := text.strip()).isascii() and key.isprintable()):
-        raise Error(f"{origin} can hold only printable ASCII characters.")
-    return key
-
-
 def read_key(path: str) -> str:
     try:
         text = Path(path).read_text(encoding="utf-8-sig", errors="replace")
@@ -64,7 +59,7 @@ def read_key(path: str) -> str:
         raise Error(f"The key file cannot be read: {error}.") from None
     if not text.strip():
         raise Error(f"The key file {path} is empty.")
-    return checked_key(text, f"The key file {path}")
+    return header_safe(text.strip(), f"The key file {path}")
 
 
 def load_models(path: Path) -> tuple[ModelSettings, ...]:
@@ -133,4 +128,4 @@ def _key_settings(table: dict[str, Any], folder: Path) -> dict[str, Any]:
     if not (key := os.environ.get(variable, "").strip()):
         # It is not quoted, in case someone has put the key itself there.
         raise Error("The variable that `key_variable` names is not set.")
-    return {"key": checked_key(key, variable)}
+    return {"key": header_safe(key, variable)}

@@ -1,9 +1,11 @@
-"""Telling this machine from the network, and how long to wait before a call is repeated."""
+"""Telling this machine from the network, what a header can carry, and backing off."""
 
 import ipaddress
 import random
 from dataclasses import dataclass
 from urllib.parse import urlsplit
+
+from ae_grpc.errors import Error
 
 
 def is_loopback(host: str) -> bool:
@@ -23,6 +25,13 @@ def is_local(address: str) -> bool:
         return False
     # Anything more, such as a resolver's scheme, could name another host.
     return parts.netloc == address and "@" not in address and is_loopback(parts.hostname or "")
+
+
+def header_safe(secret: str, what: str) -> str:
+    """Returns a token or a key, or raises an error that does not show it."""
+    if not (secret.isascii() and secret.isprintable()):
+        raise Error(f"{what} can hold only printable ASCII characters.")
+    return secret
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ Models = Annotated[
 ]
 
 
-def a_number(value: float) -> float:
+def not_nan(value: float) -> float:
     if math.isnan(value):
         raise typer.BadParameter("it must be a number.")
     return value
@@ -38,7 +38,7 @@ OutageLimit = Annotated[
     typer.Option(
         help="Exit with status 4 once the seed has failed for this many seconds.",
         min=0,
-        callback=a_number,
+        callback=not_nan,
     ),
 ]
 

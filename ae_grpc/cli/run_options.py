@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 import ae_grpc
-from ae_grpc.cli.arguments import OutageLimit, Workers, a_number
+from ae_grpc.cli.arguments import OutageLimit, Workers, not_nan
 from ae_grpc.cli.budget_options import require_finite_target
 from ae_grpc.cli.evaluator_options import EvaluatorOptions
 from ae_grpc.cli.invocation import InterruptedRunError, Invocation, Status
@@ -53,7 +53,7 @@ class RunOptions:
     verify_seconds: Annotated[
         float,
         typer.Option(
-            help="The time for measuring a noisy gain again. 0 skips it.", min=0, callback=a_number
+            help="The time for measuring a noisy gain again. 0 skips it.", min=0, callback=not_nan
         ),
     ] = Effort.seconds
     dashboard: Annotated[

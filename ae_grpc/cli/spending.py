@@ -9,7 +9,8 @@ from ae_grpc.api.fields import seconds_in, state_name
 from ae_grpc.api.scores import main_metric
 from ae_grpc.api.text import shortened
 from ae_grpc.cli.output import table
-from ae_grpc.results.lookup import nickname
+from ae_grpc.results.lookup import as_json, nickname
+from ae_grpc.results.winner import verification_of
 from ae_grpc.task.fingerprint import digests_in
 
 Run = pb.CompareExperimentsResponse.Run
@@ -40,7 +41,7 @@ def comparison_tables(comparison: pb.CompareExperimentsResponse) -> Iterator[str
     names = [nickname(each.summary.experiment.name) for each in comparison.runs]
     columns = [_column(each) for each in comparison.runs]
     yield table(("", *names), ((row, *(each[row] for each in columns)) for row in columns[0]))
-    rows = [(name, *_telling(name, values)) for name, values in _differences(comparison)]
+    rows = [(name, *_shortened_values(name, values)) for name, values in _differences(comparison)]
     yield "\n" + (table(("What differs", *names), rows) if rows else "No setting differs.")
 
 
@@ -56,6 +57,7 @@ def _figures(run: Run) -> dict[str, object]:
         "best_score": _score(summary.best),
         "best_program": summary.best.program.name,
         "gain": run.gain if run.HasField("gain") else None,
+        "verification": (found := verification_of(summary)) and as_json(found),
         "total_evaluated": summary.evaluated_count,
         "total_failed": summary.failed_count,
         "tokens": spending.tokens,
@@ -73,12 +75,19 @@ def _column(run: Run) -> dict[str, object]:
         "Seed": seed,
         "Best": _score(summary.best),
         "Gain, unverified": gain if run.HasField("gain") else "",
+        "Gain, verified": _verified_gain(summary),
         "Candidates": f"{summary.evaluated_count:,}",
         "Failures": f"{summary.failed_count:,}",
         "Tokens": f"{spending.tokens:,}",
         "Cost": spell_cost(spending.cost) if spending.HasField("cost") else "no prices",
         "Time": spell_seconds(seconds_in(spending.wall_time)),
     }
+
+
+def _verified_gain(summary: pb.ExperimentSummary) -> str:
+    if not (found := verification_of(summary)):
+        return "not measured"
+    return f"{found.gain:.4g}" if found.confirmed else "none"
 
 
 def _score(program: pb.MeasuredProgram) -> float | None:
@@ -97,7 +106,7 @@ def _differences(comparison: pb.CompareExperimentsResponse) -> Iterator[tuple[st
                 yield f"digest of the task's {part}", digests
 
 
-def _telling(setting: str, values: Sequence[str]) -> list[str]:
+def _shortened_values(setting: str, values: Sequence[str]) -> list[str]:
     """Shortens long values to the part where they begin to differ."""
     if setting == "origin":
         return [each and nickname(each) for each in values]

@@ -11,10 +11,10 @@ import grpc
 from google.protobuf.descriptor import MethodDescriptor
 from google.rpc import status_pb2
 
-from ae_grpc.api.network import is_local
+from ae_grpc.api.network import header_safe, is_local
 from ae_grpc.api.rpcs import MAX_MESSAGE_BYTES
 from ae_grpc.client.other_clients import SERVICE_CONFIG
-from ae_grpc.client.token_file import TokenFile, checked_token
+from ae_grpc.client.token_file import TokenFile
 from ae_grpc.errors import ApiError, UnavailableError, UnimplementedError
 
 _CHANNEL_OPTIONS: list[tuple[str, Any]] = [
@@ -80,7 +80,7 @@ class Endpoint:
     patience: float = 30.0  # A proxy may drain for 24, and then has to start.
 
     def __post_init__(self) -> None:
-        checked_token(self.token)
+        header_safe(self.token, "The proxy's token")
 
     @property
     def metadata(self) -> tuple[tuple[str, str], ...]:

@@ -5,15 +5,10 @@ import os
 import time
 from pathlib import Path
 
+from ae_grpc.api.network import header_safe
 from ae_grpc.errors import Error
 
 _SECONDS_BETWEEN_READS = 1
-
-
-def checked_token(token: str) -> str:
-    if not (token.isascii() and token.isprintable()):
-        raise Error("The proxy's token can hold only printable ASCII characters.")
-    return token
 
 
 class TokenFile:
@@ -36,4 +31,5 @@ class TokenFile:
             raise Error(f"The token in {self._path} cannot be read: {error}.") from None
         if not token:
             raise Error(f"{self._path} holds no token.")
-        self._token, self._read_at = checked_token(token), time.monotonic()
+        self._token = header_safe(token, f"The token in {self._path}")
+        self._read_at = time.monotonic()

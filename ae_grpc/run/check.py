@@ -1,34 +1,38 @@
-"""Trying a task out before anything is paid for."""
+"""`ae check`: trying a task out before anything is paid for."""
 
-import enum
 import re
 import time
-from collections.abc import AsyncIterator, Collection, Iterator, Mapping
-from dataclasses import dataclass
-from decimal import Decimal
+from collections.abc import AsyncIterator, Iterator
 
 import ae_grpc
 from ae_grpc import v1alpha as pb
 from ae_grpc.api import rules
 from ae_grpc.api.blocks import MarkerError, find_blocks
 from ae_grpc.api.languages import language_of
-from ae_grpc.api.scores import failure_of, scores_of
+from ae_grpc.api.scores import scores_of
 from ae_grpc.api.text import shortened
 from ae_grpc.errors import TaskError
 from ae_grpc.evaluation.evaluator import DEFAULT_TIMEOUT, Limits, evaluate_seed
-from ae_grpc.evaluation.protected import ProtectedEvaluator
-from ae_grpc.evaluation.trial import Choice, stop_in
+from ae_grpc.evaluation.trial import Choice
 from ae_grpc.results.holdout import check_holdout
+from ae_grpc.run.preflight import (
+    Finding,
+    Level,
+    cascade_notice,
+    probe,
+    protection_notice,
+    ranking_notice,
+    seed_doubt,
+)
 from ae_grpc.task.entry import Form
+from ae_grpc.task.evaluators import source_of
 from ae_grpc.task.files import is_for_judge
 from ae_grpc.task.folder import Task
-from ae_grpc.task.settings import Protection, Settings
+from ae_grpc.task.settings import Protection
 
 # Google's advice, which it does not enforce.
 _ADVISED = {"files": 50, "lines": 5000, "tokens of context": 200_000, "metrics": 5}
 _FILE_NAME = re.compile(r"[\w.-]+")
-_SENTINEL = re.compile(r"(?:10{6,}|9{6,})(?:\.0)?")  # Such as 1e9 or 999999.
-_FLAG = re.compile(r"(?i)(?:^|[\W_])(?:success|successful(?:ly)?|valid|validity|compile[ds])$")
 _STILL_POSSIBLE = (
     "A candidate that changes the clock, a builtin or one of the evaluator's modules, or writes "
     "the result, fails. That is best effort: it can still read or change the evaluator's data, "
@@ -46,19 +50,6 @@ _SEPARATE_A_BUILD = """\
 _SEPARATE_A_COMMAND = """\
     ae-candidate make
     ae-candidate --usage usage.json ./program < question > answer"""
-_NOT_CODE = "this is not code in any language )( ][\n"
-
-
-class Level(enum.StrEnum):
-    OK = "ok"
-    WARNING = "warning"
-    ERROR = "error"
-
-
-@dataclass(frozen=True)
-class Finding:
-    level: Level
-    message: str
 
 
 async def findings_for(task: Task, limits: Limits) -> AsyncIterator[Finding]:
@@ -117,36 +108,6 @@ async def findings_for(task: Task, limits: Limits) -> AsyncIterator[Finding]:
         yield finding
 
 
-def ranking_notice(metrics: Collection[str], settings: Settings) -> str:
-    """Says what the search will go for, or raises if the settings name no metric of the seed's."""
-    main = rules.choose_metric(metrics, settings.metric, settings.minimize)
-    if main in settings.minimize:
-        said = f"Programs are ranked by {main}, and lower is better."
-    else:
-        said = f"Programs are ranked by {main}, and higher is better (or give --minimize)."
-    return f"{said} --metric picks another." if len(metrics) > 1 and not settings.metric else said
-
-
-def cascade_notice(seed: pb.AlphaEvolveProgramEvaluation, task: Task) -> str:
-    """Says where the seed was stopped, or ""."""
-    said = stop_in(seed, task)
-    return f"The seed does not reach the last stage. {said}" if said else ""
-
-
-def seed_doubt(scores: Mapping[str, float], settings: Settings) -> str:
-    """Says why the seed's scores look like the evaluator's own way to report a failure, or ""."""
-    main = rules.choose_metric(scores, settings.metric, settings.minimize)
-    badness = scores[main] if main in settings.minimize else -scores[main]
-    signs = [main] * bool(badness > 0 and _SENTINEL.fullmatch(f"{Decimal(repr(badness)):f}"))
-    signs += [
-        metric
-        for metric, score in scores.items()
-        if score == 0 and metric not in (main, *settings.minimize) and _FLAG.search(metric)
-    ]
-    said = ", ".join(f"{metric} = {scores[metric]:g}" for metric in signs)
-    return said and f"The seed scores {said}, which looks like a failure."
-
-
 def _copies(seed: pb.AlphaEvolveProgramContent) -> Iterator[Finding]:
     """An earlier result that was saved in the folder has markers too."""
     firsts: dict[str, str] = {}
@@ -181,13 +142,6 @@ def _noise(first: dict[str, float], second: dict[str, float], *, staged: bool) -
     return Finding(Level.OK, "A second run gave the same scores.")
 
 
-def protection_notice(choice: Choice) -> str:
-    split = " Only the code in the evolve blocks is the candidate's." * (
-        choice.protection == "split"
-    )
-    return f"Protection: {choice.protection.level}, because {choice.reason}.{split}"
-
-
 def _protection(task: Task, choice: Choice) -> Finding:
     if choice.protection.level is Protection.SEPARATED:
         return Finding(Level.OK, protection_notice(choice))
@@ -200,7 +154,7 @@ def _protection(task: Task, choice: Choice) -> Finding:
 
 def _open_data(task: Task) -> Iterator[Finding]:
     """A file that the evaluator names and the seed does not may hold the answers."""
-    sources = b"\n".join((task.folder / each).read_bytes() for each in task.evaluator.files)
+    sources = source_of(task.folder, task.evaluator)
     words = set(_FILE_NAME.findall(sources.decode(errors="replace")))
     words -= {word for file in task.seed.files for word in _FILE_NAME.findall(file.content)}
     named = set()
@@ -213,36 +167,6 @@ def _open_data(task: Task) -> Iterator[Finding]:
             f"Only the evaluator names {shortened(', '.join(sorted(named)), 200)}, but candidates "
             "can read that too. Move any answers into the folder `private`.",
         )
-
-
-async def probe(
-    task: Task, evaluator: ProtectedEvaluator, seeds: list[dict[str, float]]
-) -> Finding:
-    """Finds out whether the evaluator notices a candidate that is not code at all.
-
-    `seeds` are the scores of one or more runs of the seed.
-    """
-    main = rules.choose_metric(seeds[0], task.settings.metric, task.settings.minimize)
-    seed = [each[main] for each in seeds if main in each]
-    program = pb.AlphaEvolveProgram(name="broken", content=task.seed)
-    for file in program.content.files:
-        for start, end in reversed(find_blocks(file.content)):
-            file.content = file.content[:start] + _NOT_CODE + file.content[end:]
-    attempt = await evaluator.run_unscreened(program)
-    evaluation = attempt.evaluation
-    score = scores_of(evaluation).get(main)
-    if score is None:
-        cause = (failure_of(evaluation) or "no main metric").partition(":")[0]
-        return Finding(Level.OK, f"A broken candidate is penalised ({cause}).")
-    said = f"A broken candidate scores {main} = {score}"
-    worse = score > max(seed) if main in task.settings.minimize else score < min(seed)
-    # A seed may score as badly as can be. That the candidate was started shows that it is read.
-    if worse or (attempt.started and score in seed):
-        return Finding(Level.WARNING, f"{said} and is not marked as failed. Give it a null score.")
-    return Finding(
-        Level.ERROR,
-        f"{said}, which is no worse than the seed. The evaluator may not be reading the candidate.",
-    )
 
 
 def _advice(task: Task, scores: dict[str, float]) -> Iterator[Finding]:

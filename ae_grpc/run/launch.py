@@ -23,9 +23,15 @@ from ae_grpc.evaluation.protected import ProtectedEvaluator, keep_to, limits_of
 from ae_grpc.names import EngineName
 from ae_grpc.results.holdout import check_holdout
 from ae_grpc.results.lookup import last_launch, next_request_id, nickname, task_key
-from ae_grpc.run.check import cascade_notice, probe, protection_notice, ranking_notice, seed_doubt
 from ae_grpc.run.estimate import estimate
 from ae_grpc.run.origin import fitted, own_seed_leads
+from ae_grpc.run.preflight import (
+    cascade_notice,
+    probe,
+    protection_notice,
+    ranking_notice,
+    seed_doubt,
+)
 from ae_grpc.run.setup import fingerprint_of, setup_of
 from ae_grpc.run.steps import change_budget, seed_notice, send_launch
 from ae_grpc.task.fingerprint import Fingerprint

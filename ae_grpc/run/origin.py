@@ -1,7 +1,7 @@
 """Fitting an earlier run's programs to a task as it is now, before a run goes on from them."""
 
 from ae_grpc import v1alpha as pb
-from ae_grpc.api.blocks import MarkerError, find_blocks
+from ae_grpc.api.blocks import MarkerError, find_blocks, replace_blocks
 from ae_grpc.api.fields import texts_of
 from ae_grpc.api.rules import choose_metric
 from ae_grpc.api.scores import failure_of, scores_of
@@ -95,8 +95,7 @@ def _transplant(content: pb.AlphaEvolveProgramContent, seed: pb.AlphaEvolveProgr
             return f"{file.path}: {error.message}"
         if len(blocks) != len(places):
             return f"it has {len(blocks)} evolve blocks in {file.path}, and the seed {len(places)}"
-        for (start, end), (first, last) in zip(places[::-1], blocks[::-1], strict=True):
-            file.content = file.content[:start] + text[first:last] + file.content[end:]
+        file.content = replace_blocks(file.content, [text[start:end] for start, end in blocks])
     fitting.files.extend(each for each in content.files if each.path in theirs)
     content.CopyFrom(fitting)
     return ""

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from ae_grpc import v1alpha as pb
 from ae_grpc.api.fields import duration, seconds_in
-from ae_grpc.api.generation import Generation
 from ae_grpc.errors import Error, TaskError
 from ae_grpc.evaluation.evaluator import Limits
 from ae_grpc.results.ranking import Standing
@@ -50,17 +49,6 @@ def fingerprint_of(
     """`outputs` are what the caller writes within the task, beside what its evaluations may."""
     written = [*outputs, *map(Path, limits.allow_write)]
     return Fingerprint.take(task, generator, setup_of(task, limits), written, origin)
-
-
-def require_keys_closed(task: Task, generation: Generation) -> None:
-    """A candidate could read a model's key in its task, and hand it on in an insight."""
-    root = task.folder.resolve()
-    for key in (Path(each.key_file).resolve() for each in generation.models if each.key_file):
-        if root in key.parents and key.relative_to(root) in task.inventory().files:
-            raise TaskError(
-                f"The key file {key} lies in the task, where candidates could read it.",
-                remedy="Move it out, or add it to `exclude` in experiment.toml.",
-            )
 
 
 def evaluator_changes(summary: pb.ExperimentSummary, task: Task, now: Fingerprint) -> list[str]:

@@ -17,7 +17,8 @@ from ae_grpc.evaluation.evaluator import Evaluator, evaluate_seed
 from ae_grpc.evaluation.protected import keep_to, limits_of
 from ae_grpc.results.holdout import check_holdout
 from ae_grpc.results.lookup import task_key
-from ae_grpc.task.folder import Task, read_seed
+from ae_grpc.task.folder import Task
+from ae_grpc.task.seed import read_seed
 from ae_grpc.task.settings import Settings
 from ae_grpc.worker.fit import score_doubt
 

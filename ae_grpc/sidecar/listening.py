@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 import grpc
 
-from ae_grpc.api.network import is_local
+from ae_grpc.api.network import header_safe, is_local
 from ae_grpc.api.state_folder import private_home
 from ae_grpc.errors import Error, UnauthenticatedError
 from ae_grpc.evaluation.protected import ProtectedEvaluator
@@ -33,8 +33,7 @@ def default_address() -> str:
 def check_address(address: str, token: str, evaluator: ProtectedEvaluator) -> None:
     """Raises unless only the user's own processes, and no candidate, could call there."""
     limits = evaluator.limits
-    if not (token.isascii() and token.isprintable()):
-        raise Error(f"{TOKEN_VARIABLE} can hold only printable ASCII characters.")
+    header_safe(token, TOKEN_VARIABLE)
     if any(each.partition("=")[0] == TOKEN_VARIABLE for each in limits.pass_env):
         raise Error(f"{TOKEN_VARIABLE} cannot be passed on to candidates.")
     if path := _socket_of(address):

@@ -1,10 +1,11 @@
 """Whether a worker by labels, or a sidecar, can score an experiment that has come its way."""
 
+import itertools
 import math
 from pathlib import Path
 
 from ae_grpc import v1alpha as pb
-from ae_grpc.api.blocks import MarkerError, find_blocks
+from ae_grpc.api.blocks import MarkerError, replace_blocks
 from ae_grpc.api.fields import seconds_in, texts_of
 from ae_grpc.api.scores import main_metric, measured_scores, scores_of
 from ae_grpc.evaluation.evaluator import DEFAULT_TIMEOUT
@@ -64,13 +65,10 @@ def score_doubt(
 
 def _fixed_text(content: pb.AlphaEvolveProgramContent) -> dict[str, list[str]] | None:
     """Returns the words outside the evolve blocks, which all programs of a task share."""
-    fixed = {}
-    for path, text in texts_of(content).items():
-        try:
-            blocks = find_blocks(text)
-        except MarkerError:
-            return None
-        for start, end in reversed(blocks):
-            text = text[:start] + text[end:]
-        fixed[path] = text.split()
-    return fixed
+    try:
+        return {
+            path: replace_blocks(text, itertools.repeat("")).split()
+            for path, text in texts_of(content).items()
+        }
+    except MarkerError:
+        return None

@@ -146,13 +146,13 @@ def test_verify_keeps_the_runs_limits_and_asks_for_its_access_again(ae, task, mo
 
 
 def test_a_worker_that_joins_and_verify_keep_to_the_runs_cores(ae, task):
-    samples.write_task(task, "result = {'score': x, 'cores': len(os.sched_getaffinity(0))}")
+    samples.write_task(task, "result = {'fitness': x, 'cores': len(os.sched_getaffinity(0))}")
     name = ae.json("experiment", "create", "--max-programs", 3)["name"]
     options = "--protection", "tamper-checked"
     ae("experiment", "start", name, "--program-dir", task, "--cores", 1, *options)
     ae("experiment", "run", name, "--task-dir", task, "--verify-seconds", 0)
     assert {each["measuredScores"]["cores"] for each in ae.json("results", "best")} == {1}
-    samples.write_task(task, "result = {'score': len(os.sched_getaffinity(0))}")
+    samples.write_task(task, "result = {'fitness': len(os.sched_getaffinity(0))}")
     assert (
         ae.json("results", "verify", name, "--task-dir", task, "--top", 1)["finalist"]["score"] == 1
     )

@@ -5,7 +5,7 @@ import json
 import pytest
 from aiohttp import web
 
-from ae_grpc.run.check import seed_doubt
+from ae_grpc.run.preflight import seed_doubt
 from ae_grpc.task.settings import Settings
 from tests.support import samples
 from tests.support.loop import eventually

@@ -35,7 +35,7 @@ from ae_grpc.names import ExperimentName
 from ae_grpc.results.attempts import headline, transcript
 from ae_grpc.results.export import write_files
 from ae_grpc.results.lookup import as_json, find_summary, nickname, program_as_json
-from ae_grpc.task.folder import read_seed
+from ae_grpc.task.seed import read_seed
 from ae_grpc.task.settings import read_text
 
 program = typer.Typer(no_args_is_help=True)

@@ -17,7 +17,7 @@ from ae_grpc.cli.invocation import GeneratorOptions, Invocation, command
 from ae_grpc.cli.run_options import RunOptions
 from ae_grpc.client.target import Target
 from ae_grpc.demo import CIRCLES
-from ae_grpc.run.setup import require_keys_closed
+from ae_grpc.run.preflight import require_keys_closed
 from ae_grpc.task.folder import Task
 from ae_grpc.task.settings import add_default_models
 

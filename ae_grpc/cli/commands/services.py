@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from ae_grpc.api.labels import parse_labels, spell_labels
-from ae_grpc.cli.arguments import OutageLimit, Workers, a_number
+from ae_grpc.cli.arguments import OutageLimit, Workers, not_nan
 from ae_grpc.cli.evaluator_options import EvaluatorOptions, RankingOptions, TaskArgument
 from ae_grpc.cli.invocation import Invocation, command
 from ae_grpc.evaluation.evaluator import cores, evaluate_seed
@@ -26,7 +26,7 @@ class ServiceOptions:
             help="How long evaluations get to finish after a signal.",
             min=0,
             max=1e6,
-            callback=a_number,
+            callback=not_nan,
         ),
     ] = DEFAULT_DRAIN_SECONDS
     any_version: Annotated[

@@ -14,7 +14,7 @@ from ae_grpc.cli.invocation import Invocation, Status, command
 from ae_grpc.cli.output import text
 from ae_grpc.demo import write_starter
 from ae_grpc.evaluation.approval import approve_access, revoke_access
-from ae_grpc.run.check import Finding, Level
+from ae_grpc.run.preflight import Finding, Level
 from ae_grpc.task.settings import task_folder
 
 _STYLES = {Level.OK: "green", Level.WARNING: "yellow", Level.ERROR: "bold red"}

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from ae_grpc import v1alpha as pb
-from ae_grpc.api.budget import Reason, cost_of, make_stop, whole
+from ae_grpc.api.budget import Reason, cost_of, make_stop, round_down
 from ae_grpc.api.fields import timestamp
 from ae_proxy.base.database import Connection, Transaction
 from ae_proxy.engine.store import experiments, reservations
@@ -32,7 +32,7 @@ def reserve(tx: Transaction, experiment: Experiment, given: int, now: float) -> 
     if room == math.inf:
         return Permit()
     reserved = reservations.total(tx, experiment.id)
-    share = min(_LARGE_CAP, whole(room / experiment.run.concurrency))
+    share = min(_LARGE_CAP, round_down(room / experiment.run.concurrency))
     cap = max(_SMALL_CAP, share, 2 * experiment.longest_reply)
     if room < cap and reserved.open:
         return None
@@ -45,7 +45,7 @@ def reserve(tx: Transaction, experiment: Experiment, given: int, now: float) -> 
             tx, experiment.id, make_stop(reason, experiment.budget, now, notice)
         )
         return None
-    cap = min(cap, whole(room))
+    cap = min(cap, round_down(room))
     return Permit(reservations.add(tx, experiment.id, given, cap), cap)
 
 
@@ -59,7 +59,7 @@ def affordable(db: Connection, experiment: Experiment, wanted: int, unwritten: i
     if experiment.budget.max_cost and prices.candidate:
         left = _money_left(db, experiment)
         call = cost_of(prices, _LARGE_CAP, _LARGE_CAP) if experiment.models else 0
-        several = whole((left - unwritten * call) / (prices.candidate + call))
+        several = round_down((left - unwritten * call) / (prices.candidate + call))
         one = not unwritten and left > prices.candidate
         wanted = min(wanted, max(several, one))
     return 0 if experiment.shortfall else max(0, wanted)

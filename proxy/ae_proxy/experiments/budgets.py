@@ -20,7 +20,7 @@ from ae_grpc.api.budget import (
     generated_candidates,
     make_stop,
     planned_candidates,
-    whole,
+    round_down,
 )
 from ae_grpc.api.fields import ENDED, ExperimentState, seconds_in
 from ae_grpc.api.scores import MeasuredScores, failure_of, main_metric, scores_of, to_upstream
@@ -89,7 +89,7 @@ class Budgets:
         if budget.HasField("target_score") and seed >= _target_of(budget, scoring):
             raise InvalidArgumentError("The seed reaches the target score already.")
         if budget.max_cost and budget.prices.candidate:
-            count = whole(budget.max_cost / budget.prices.candidate)
+            count = round_down(budget.max_cost / budget.prices.candidate)
             if count <= run.concurrency and count < run.max_programs - 1:
                 raise InvalidArgumentError(
                     f"The cost limit pays for {count} candidates, and Google would write "
@@ -249,7 +249,11 @@ def _room_on_google(account: pb.ExperimentSummary, held: int) -> dict[Reason.Val
     room = {}
     for reason, (limit, spent, least) in limits.items():
         each = max(least, spent / max(1, generated))
-        if limit and each and (affordable := whole(limit / each)) < planned_candidates(account):
+        if (
+            limit
+            and each
+            and (affordable := round_down(limit / each)) < planned_candidates(account)
+        ):
             slots = account.experiment.config.run_settings.concurrency
             room[reason] = affordable - slots - acquired
     return room

@@ -35,7 +35,7 @@ from ae_proxy.store import experiments, launches, owners
 from ae_proxy.store.launches import Launch
 from ae_proxy.upstream.projects import Projects
 
-_APART = "\x1f"
+_SEPARATOR = "\x1f"
 _TAKEN = "This request_id belongs to a launch with another engine, config, seed or metrics."
 
 
@@ -69,8 +69,8 @@ class Launches:
         """
         if len(request.request_id) > MAX_LABEL_LENGTH:
             raise InvalidArgumentError(f"request_id is over {MAX_LABEL_LENGTH} characters.")
-        request.request_id = request_id = _own(request.request_id or uuid.uuid4().hex)
-        request.task_key = _own(request.task_key)
+        request.request_id = request_id = _per_token(request.request_id or uuid.uuid4().hex)
+        request.task_key = _per_token(request.task_key)
         if request.HasField("config") or request.HasField("seed") or request.HasField("origin"):
             await self._register(request)
         elif not launches.by_request_id(self._db.read, request_id):
@@ -93,14 +93,16 @@ class Launches:
 
     async def find(self, request_id: str, engine: str) -> pb.Launch:
         """Looks in the engine for a launch that this proxy did not make."""
-        if launch := launches.by_request_id(self._db.read, _own(request_id)):
+        if launch := launches.by_request_id(self._db.read, _per_token(request_id)):
             return self.describe(self._admitted(launch))
-        if made := await self._find_upstream(_own(request_id), engine):
+        if made := await self._find_upstream(_per_token(request_id), engine):
             return made
         raise NotFoundError("No launch had this request_id.")
 
     def latest_of_task(self, task_key: str) -> pb.Launch:
-        if not task_key or not (launch := launches.latest_of_task(self._db.read, _own(task_key))):
+        if not task_key or not (
+            launch := launches.latest_of_task(self._db.read, _per_token(task_key))
+        ):
             raise NotFoundError("No launch had this task_key.")
         return self.describe(self._admitted(launch))
 
@@ -249,16 +251,16 @@ class Launches:
         )
 
 
-def _own(key: str) -> str:
+def _per_token(key: str) -> str:
     """Keeps each token's request IDs and task keys apart, as teams' folders may share a path."""
-    if _APART in key:
+    if _SEPARATOR in key:
         raise InvalidArgumentError("A request_id or a task_key cannot hold the character U+001F.")
     token_id = own_token().id
-    return f"{token_id}{_APART}{key}" if key and token_id != ADMIN else key
+    return f"{token_id}{_SEPARATOR}{key}" if key and token_id != ADMIN else key
 
 
 def _as_given(key: str) -> str:
-    return key.rpartition(_APART)[2]
+    return key.rpartition(_SEPARATOR)[2]
 
 
 def _fold_measurements(request: pb.LaunchExperimentRequest) -> None:

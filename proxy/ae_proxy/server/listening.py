@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import grpc
 
-from ae_grpc.api.network import is_local
+from ae_grpc.api.network import header_safe, is_local
 from ae_grpc.api.state_folder import StateFolder, write_private
 from ae_grpc.errors import Error
 
@@ -72,7 +72,6 @@ def token_for(folder: StateFolder, given: str) -> str:
     """Returns the operator's token, or else the folder's, which is made on first use."""
     if not given and not folder.token_file.exists():
         write_private(folder.token_file, secrets.token_urlsafe(32))
-    token = given.strip() or folder.read_token()
-    if not (token and token.isascii() and token.isprintable()):
-        raise Error("The token must be printable ASCII characters, and at least one.")
-    return token
+    if not (token := given.strip() or folder.read_token()):
+        raise Error("The token is empty.")
+    return header_safe(token, "The token")

@@ -1,6 +1,7 @@
 """A verdict is stored with its run, and decides what is applied."""
 
 import math
+import re
 
 import pytest
 
@@ -46,6 +47,7 @@ def test_apply_takes_the_verified_winner_and_every_report_names_it(ae, task, pro
     assert said in ae.stderr
     assert said in ae("experiment", "describe", name)
     assert ae_grpc.lineage(proxy.client, name)[-1].program.name == sound.name
+    assert re.search(r"Gain, verified +1 +1\n", ae("results", "compare", name, name))
     after = ae.json(*apply)
     assert (after["program"], after["verified"]) == (sound.name, True)
     assert ae_grpc.Task.load(task).seed.files == sound.content.files
