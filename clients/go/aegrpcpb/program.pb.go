@@ -104,7 +104,10 @@ type AlphaEvolveProgram struct {
 	State AlphaEvolveProgram_ProgramState `protobuf:"varint,7,opt,name=state,proto3,enum=ae_grpc.v1alpha.AlphaEvolveProgram_ProgramState" json:"state,omitempty"`
 	// With a lease from a proxy that traces: a W3C `traceparent`. A span with this parent joins the
 	// candidate's trace. Google has no such field.
-	Traceparent   string `protobuf:"bytes,100,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
+	Traceparent string `protobuf:"bytes,100,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
+	// With a lease: its launch's `task_version`, cut to 256 characters. By this a sidecar knows a
+	// candidate of another task. Google has no such field.
+	TaskVersion   string `protobuf:"bytes,101,opt,name=task_version,json=taskVersion,proto3" json:"task_version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -191,6 +194,13 @@ func (x *AlphaEvolveProgram) GetState() AlphaEvolveProgram_ProgramState {
 func (x *AlphaEvolveProgram) GetTraceparent() string {
 	if x != nil {
 		return x.Traceparent
+	}
+	return ""
+}
+
+func (x *AlphaEvolveProgram) GetTaskVersion() string {
+	if x != nil {
+		return x.TaskVersion
 	}
 	return ""
 }
@@ -585,7 +595,7 @@ var File_ae_grpc_v1alpha_program_proto protoreflect.FileDescriptor
 
 const file_ae_grpc_v1alpha_program_proto_rawDesc = "" +
 	"\n" +
-	"\x1dae_grpc/v1alpha/program.proto\x12\x0fae_grpc.v1alpha\x1a\x1fgoogle/api/field_behavior.proto\x1a\x19google/api/resource.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9f\a\n" +
+	"\x1dae_grpc/v1alpha/program.proto\x12\x0fae_grpc.v1alpha\x1a\x1fgoogle/api/field_behavior.proto\x1a\x19google/api/resource.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc7\a\n" +
 	"\x12AlphaEvolveProgram\x12\x17\n" +
 	"\x04name\x18\x01 \x01(\tB\x03\xe0A\bR\x04name\x12@\n" +
 	"\vcreate_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampB\x03\xe0A\x03R\n" +
@@ -599,7 +609,8 @@ const file_ae_grpc_v1alpha_program_proto_rawDesc = "" +
 	"\n" +
 	"lock_token\x18\x06 \x01(\tB\x03\xe0A\x01R\tlockToken\x12K\n" +
 	"\x05state\x18\a \x01(\x0e20.ae_grpc.v1alpha.AlphaEvolveProgram.ProgramStateB\x03\xe0A\x03R\x05state\x12%\n" +
-	"\vtraceparent\x18d \x01(\tB\x03\xe0A\x03R\vtraceparent\"m\n" +
+	"\vtraceparent\x18d \x01(\tB\x03\xe0A\x03R\vtraceparent\x12&\n" +
+	"\ftask_version\x18e \x01(\tB\x03\xe0A\x03R\vtaskVersion\"m\n" +
 	"\fProgramState\x12\x1d\n" +
 	"\x19PROGRAM_STATE_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vINITIALIZED\x10\x01\x12\x0e\n" +

@@ -625,7 +625,10 @@ type Origin struct {
 	// The program that the user has, which a winner replaces: by default, the first run's seed.
 	Base *MeasuredProgram `protobuf:"bytes,4,opt,name=base,proto3" json:"base,omitempty"`
 	// The earlier launch's `task_version`.
-	TaskVersion   string `protobuf:"bytes,5,opt,name=task_version,json=taskVersion,proto3" json:"task_version,omitempty"`
+	TaskVersion string `protobuf:"bytes,5,opt,name=task_version,json=taskVersion,proto3" json:"task_version,omitempty"`
+	// Fresh measurements put the first program first, whatever the scores here say. It is the
+	// verified winner or, if they showed no gain, the earlier run's seed.
+	Verified      bool `protobuf:"varint,6,opt,name=verified,proto3" json:"verified,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -695,6 +698,13 @@ func (x *Origin) GetTaskVersion() string {
 	return ""
 }
 
+func (x *Origin) GetVerified() bool {
+	if x != nil {
+		return x.Verified
+	}
+	return false
+}
+
 // How a run's programs are evaluated, so that a winner can later be measured in the same way.
 // A field that is unset comes from the task's own settings.
 //
@@ -718,7 +728,13 @@ type EvaluationSetup struct {
 	// Whether candidates that add `eval` or its kin were run all the same.
 	NoScreening bool `protobuf:"varint,8,opt,name=no_screening,json=noScreening,proto3" json:"no_screening,omitempty"`
 	// How the evaluator was protected from candidates: `separated`, `split` or `tamper-checked`.
-	Protection    string `protobuf:"bytes,9,opt,name=protection,proto3" json:"protection,omitempty"`
+	Protection string `protobuf:"bytes,9,opt,name=protection,proto3" json:"protection,omitempty"`
+	// The cores that an evaluation has to itself.
+	Cores int32 `protobuf:"varint,10,opt,name=cores,proto3" json:"cores,omitempty"`
+	// The disk for all of an evaluation's files, in MiB.
+	DiskMb int64 `protobuf:"varint,11,opt,name=disk_mb,json=diskMb,proto3" json:"disk_mb,omitempty"`
+	// The most processes that an evaluation may have at once.
+	MaxProcesses  int32 `protobuf:"varint,12,opt,name=max_processes,json=maxProcesses,proto3" json:"max_processes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -814,6 +830,27 @@ func (x *EvaluationSetup) GetProtection() string {
 		return x.Protection
 	}
 	return ""
+}
+
+func (x *EvaluationSetup) GetCores() int32 {
+	if x != nil {
+		return x.Cores
+	}
+	return 0
+}
+
+func (x *EvaluationSetup) GetDiskMb() int64 {
+	if x != nil {
+		return x.DiskMb
+	}
+	return 0
+}
+
+func (x *EvaluationSetup) GetMaxProcesses() int32 {
+	if x != nil {
+		return x.MaxProcesses
+	}
+	return 0
 }
 
 // The request of FindLaunch.
@@ -2748,7 +2785,7 @@ type Verification struct {
 	Runs int32 `protobuf:"varint,8,opt,name=runs,proto3" json:"runs,omitempty"`
 	// When it was recorded.
 	CreateTime *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
-	// The search's best program at that time.
+	// The search's best program when the measuring began. By default, when it was recorded.
 	BestThen string `protobuf:"bytes,10,opt,name=best_then,json=bestThen,proto3" json:"best_then,omitempty"`
 	// The search has found a better program since, which this says nothing about.
 	Outdated      bool `protobuf:"varint,11,opt,name=outdated,proto3" json:"outdated,omitempty"`
@@ -4564,7 +4601,7 @@ const file_ae_grpc_v1alpha_proxy_service_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"[\n" +
 	"\x12BeginLaunchRequest\x12E\n" +
-	"\x06launch\x18\x01 \x01(\v2(.ae_grpc.v1alpha.LaunchExperimentRequestB\x03\xe0A\x02R\x06launch\"\xd1\x02\n" +
+	"\x06launch\x18\x01 \x01(\v2(.ae_grpc.v1alpha.LaunchExperimentRequestB\x03\xe0A\x02R\x06launch\"\xf2\x02\n" +
 	"\x06Origin\x12\\\n" +
 	"\n" +
 	"experiment\x18\x01 \x01(\tB<\xe0A\x02\xfaA6\n" +
@@ -4573,7 +4610,8 @@ const file_ae_grpc_v1alpha_proxy_service_proto_rawDesc = "" +
 	"\bprograms\x18\x02 \x03(\v2 .ae_grpc.v1alpha.MeasuredProgramB\x03\xe0A\x02R\bprograms\x12C\n" +
 	"\tancestors\x18\x03 \x03(\v2 .ae_grpc.v1alpha.MeasuredProgramB\x03\xe0A\x01R\tancestors\x129\n" +
 	"\x04base\x18\x04 \x01(\v2 .ae_grpc.v1alpha.MeasuredProgramB\x03\xe0A\x01R\x04base\x12&\n" +
-	"\ftask_version\x18\x05 \x01(\tB\x03\xe0A\x01R\vtaskVersion\"\xdc\x02\n" +
+	"\ftask_version\x18\x05 \x01(\tB\x03\xe0A\x01R\vtaskVersion\x12\x1f\n" +
+	"\bverified\x18\x06 \x01(\bB\x03\xe0A\x01R\bverified\"\xbf\x03\n" +
 	"\x0fEvaluationSetup\x12!\n" +
 	"\tevaluator\x18\x01 \x01(\tB\x03\xe0A\x01R\tevaluator\x12!\n" +
 	"\targuments\x18\x02 \x01(\tB\x03\xe0A\x01R\targuments\x12\x1d\n" +
@@ -4585,7 +4623,11 @@ const file_ae_grpc_v1alpha_proxy_service_proto_rawDesc = "" +
 	"\fno_screening\x18\b \x01(\bB\x03\xe0A\x01R\vnoScreening\x12#\n" +
 	"\n" +
 	"protection\x18\t \x01(\tB\x03\xe0A\x01R\n" +
-	"protection\"\x9e\x01\n" +
+	"protection\x12\x19\n" +
+	"\x05cores\x18\n" +
+	" \x01(\x05B\x03\xe0A\x01R\x05cores\x12\x1c\n" +
+	"\adisk_mb\x18\v \x01(\x03B\x03\xe0A\x01R\x06diskMb\x12(\n" +
+	"\rmax_processes\x18\f \x01(\x05B\x03\xe0A\x01R\fmaxProcesses\"\x9e\x01\n" +
 	"\x11FindLaunchRequest\x12\x1e\n" +
 	"\btask_key\x18\x01 \x01(\tB\x03\xe0A\x01R\ataskKey\x12\"\n" +
 	"\n" +
@@ -4797,7 +4839,7 @@ const file_ae_grpc_v1alpha_proxy_service_proto_rawDesc = "" +
 	"\vcreate_time\x18\t \x01(\v2\x1a.google.protobuf.TimestampB\x03\xe0A\x03R\n" +
 	"createTime\x12V\n" +
 	"\tbest_then\x18\n" +
-	" \x01(\tB9\xe0A\x03\xfaA3\n" +
+	" \x01(\tB9\xe0A\x01\xfaA3\n" +
 	"1discoveryengine.googleapis.com/AlphaEvolveProgramR\bbestThen\x12\x1f\n" +
 	"\boutdated\x18\v \x01(\bB\x03\xe0A\x03R\boutdated\"\xb5\x01\n" +
 	"\x19RecordVerificationRequest\x12P\n" +

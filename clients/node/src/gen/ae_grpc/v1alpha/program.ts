@@ -38,6 +38,11 @@ export interface AlphaEvolveProgram {
    * candidate's trace. Google has no such field.
    */
   traceparent: string;
+  /**
+   * With a lease: its launch's `task_version`, cut to 256 characters. By this a sidecar knows a
+   * candidate of another task. Google has no such field.
+   */
+  taskVersion: string;
 }
 
 /** Where a program is in its life. */
@@ -168,6 +173,7 @@ function createBaseAlphaEvolveProgram(): AlphaEvolveProgram {
     lockToken: "",
     state: AlphaEvolveProgram_ProgramState.PROGRAM_STATE_UNSPECIFIED,
     traceparent: "",
+    taskVersion: "",
   };
 }
 
@@ -196,6 +202,9 @@ export const AlphaEvolveProgram: MessageFns<AlphaEvolveProgram> = {
     }
     if (message.traceparent !== "") {
       writer.uint32(802).string(message.traceparent);
+    }
+    if (message.taskVersion !== "") {
+      writer.uint32(810).string(message.taskVersion);
     }
     return writer;
   },
@@ -277,6 +286,14 @@ export const AlphaEvolveProgram: MessageFns<AlphaEvolveProgram> = {
             message.traceparent = reader.string();
             continue;
           }
+          case 101: {
+            if (tag !== 810) {
+              break;
+            }
+
+            message.taskVersion = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -306,6 +323,7 @@ export const AlphaEvolveProgram: MessageFns<AlphaEvolveProgram> = {
     message.lockToken = object.lockToken ?? "";
     message.state = object.state ?? AlphaEvolveProgram_ProgramState.PROGRAM_STATE_UNSPECIFIED;
     message.traceparent = object.traceparent ?? "";
+    message.taskVersion = object.taskVersion ?? "";
     return message;
   },
 };

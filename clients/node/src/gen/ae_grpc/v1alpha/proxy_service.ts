@@ -141,6 +141,11 @@ export interface Origin {
     | undefined;
   /** The earlier launch's `task_version`. */
   taskVersion: string;
+  /**
+   * Fresh measurements put the first program first, whatever the scores here say. It is the
+   * verified winner or, if they showed no gain, the earlier run's seed.
+   */
+  verified: boolean;
 }
 
 /**
@@ -170,6 +175,12 @@ export interface EvaluationSetup {
   noScreening: boolean;
   /** How the evaluator was protected from candidates: `separated`, `split` or `tamper-checked`. */
   protection: string;
+  /** The cores that an evaluation has to itself. */
+  cores: number;
+  /** The disk for all of an evaluation's files, in MiB. */
+  diskMb: number;
+  /** The most processes that an evaluation may have at once. */
+  maxProcesses: number;
 }
 
 /** The request of FindLaunch. */
@@ -816,7 +827,7 @@ export interface Verification {
   createTime:
     | Date
     | undefined;
-  /** The search's best program at that time. */
+  /** The search's best program when the measuring began. By default, when it was recorded. */
   bestThen: string;
   /** The search has found a better program since, which this says nothing about. */
   outdated: boolean;
@@ -1598,7 +1609,7 @@ export const BeginLaunchRequest: MessageFns<BeginLaunchRequest> = {
 };
 
 function createBaseOrigin(): Origin {
-  return { experiment: "", programs: [], ancestors: [], base: undefined, taskVersion: "" };
+  return { experiment: "", programs: [], ancestors: [], base: undefined, taskVersion: "", verified: false };
 }
 
 export const Origin: MessageFns<Origin> = {
@@ -1617,6 +1628,9 @@ export const Origin: MessageFns<Origin> = {
     }
     if (message.taskVersion !== "") {
       writer.uint32(42).string(message.taskVersion);
+    }
+    if (message.verified !== false) {
+      writer.uint32(48).bool(message.verified);
     }
     return writer;
   },
@@ -1674,6 +1688,14 @@ export const Origin: MessageFns<Origin> = {
             message.taskVersion = reader.string();
             continue;
           }
+          case 6: {
+            if (tag !== 48) {
+              break;
+            }
+
+            message.verified = reader.bool();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1698,6 +1720,7 @@ export const Origin: MessageFns<Origin> = {
       ? MeasuredProgram.fromPartial(object.base)
       : undefined;
     message.taskVersion = object.taskVersion ?? "";
+    message.verified = object.verified ?? false;
     return message;
   },
 };
@@ -1713,6 +1736,9 @@ function createBaseEvaluationSetup(): EvaluationSetup {
     threads: 0,
     noScreening: false,
     protection: "",
+    cores: 0,
+    diskMb: 0,
+    maxProcesses: 0,
   };
 }
 
@@ -1744,6 +1770,15 @@ export const EvaluationSetup: MessageFns<EvaluationSetup> = {
     }
     if (message.protection !== "") {
       writer.uint32(74).string(message.protection);
+    }
+    if (message.cores !== 0) {
+      writer.uint32(80).int32(message.cores);
+    }
+    if (message.diskMb !== 0) {
+      writer.uint32(88).int64(message.diskMb);
+    }
+    if (message.maxProcesses !== 0) {
+      writer.uint32(96).int32(message.maxProcesses);
     }
     return writer;
   },
@@ -1833,6 +1868,30 @@ export const EvaluationSetup: MessageFns<EvaluationSetup> = {
             message.protection = reader.string();
             continue;
           }
+          case 10: {
+            if (tag !== 80) {
+              break;
+            }
+
+            message.cores = reader.int32();
+            continue;
+          }
+          case 11: {
+            if (tag !== 88) {
+              break;
+            }
+
+            message.diskMb = longToNumber(reader.int64());
+            continue;
+          }
+          case 12: {
+            if (tag !== 96) {
+              break;
+            }
+
+            message.maxProcesses = reader.int32();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1861,6 +1920,9 @@ export const EvaluationSetup: MessageFns<EvaluationSetup> = {
     message.threads = object.threads ?? 0;
     message.noScreening = object.noScreening ?? false;
     message.protection = object.protection ?? "";
+    message.cores = object.cores ?? 0;
+    message.diskMb = object.diskMb ?? 0;
+    message.maxProcesses = object.maxProcesses ?? 0;
     return message;
   },
 };
