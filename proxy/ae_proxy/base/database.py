@@ -233,7 +233,7 @@ class Database:
                 each.future.set_exception(failure)
             elif not each.future.done():
                 each.future.set_result(result)
-        for topic in self._writer.topics:
+        for topic in dict.fromkeys(self._writer.topics):
             self.signals.notify(topic)
 
     def _checkpoint(self) -> bool:

@@ -86,7 +86,7 @@ class Signals:
         self.closed = False
 
     def next(self, topic: Hashable) -> asyncio.Event:
-        return self._events.setdefault(topic, asyncio.Event())
+        return self._events.get(topic) or self._events.setdefault(topic, asyncio.Event())
 
     def notify(self, topic: Hashable) -> None:
         for each in (topic, ANY_TOPIC):

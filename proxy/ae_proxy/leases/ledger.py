@@ -15,12 +15,7 @@ from ae_proxy.base.database import Database, Transaction
 from ae_proxy.base.settings import MAX_DEATHS, Clock
 from ae_proxy.cache.joined_files import split_joined
 from ae_proxy.cache.programs import put
-from ae_proxy.store import (
-    candidates,
-    catalog,
-    experiments,
-    submissions,
-)
+from ae_proxy.store import candidates, catalog, experiments, submissions
 from ae_proxy.store.experiments import Experiment
 from ae_proxy.telemetry.metrics import Metrics
 from ae_proxy.telemetry.traces import Traces
@@ -73,7 +68,6 @@ class Ledger:
                 split_joined(program.content, experiment.seed_paths)
                 candidates.lease(tx, row_id, token, terms.worker, terms.duration, self._clock())
                 granted.append(program)
-            tx.announce(experiment.id)
 
         def give_back(tx: Transaction) -> None:
             for program in granted:

@@ -39,6 +39,7 @@ class Poller:
     Attributes:
         turns: The queues of waiting workers, by the states that end their wait. Only a queue's
             head watches for news.
+        taking: How many candidates are asked for by leases that are not on disk yet.
         error: What the latest poll met, if it failed.
         polled_at: When the latest poll ended.
     """
@@ -63,14 +64,16 @@ class Poller:
         self._failing_time = 0.0  # The part of the idle time that errors explain.
         self._stalled = False
         self._polling = False
+        self._covered = False  # The last pass found a free candidate for all who wait.
         self._announced = False  # Upstream has said that one is ready, since the last poll began.
         self.turns: defaultdict[frozenset[int], asyncio.Lock] = defaultdict(asyncio.Lock)
+        self.taking = 0
         self.error: ApiError | None = None
         self.polled_at = -math.inf
 
     @contextlib.contextmanager
     def wanting(self, count: int) -> Iterator[None]:
-        """Adds to the demand for a while. A negative count takes from it."""
+        """Adds to the demand for a while."""
         self.want(count)
         try:
             yield
@@ -85,6 +88,11 @@ class Poller:
     @property
     def is_wanted(self) -> bool:
         return self._wanted > 0
+
+    @property
+    def available(self) -> int:
+        """The free candidates that nobody is taking."""
+        return max(0, candidates.count(self._db.read, self._id, free=True) - self.taking)
 
     @property
     def idle_time(self) -> float:
@@ -112,16 +120,19 @@ class Poller:
         self._wanted += change
         if change > 0:
             self._supervisor.start("poller", self._one_pass, key=self._id, wake_on=self._id)
-            self._db.signals.notify(self._id)
+            if self._covered:  # Otherwise it is polling, or waiting until it may.
+                self._db.signals.notify(self._id)
 
     async def _one_pass(self) -> float | None:
+        self._covered = False
         if self._wanted <= 0:
             return None
         try:
             experiment = experiments.by_id(self._db.read, self._id)
         except NotFoundError:
             return None  # It was deleted, as those who wait find out too.
-        if (short := self._wanted - candidates.count(self._db.read, self._id, free=True)) <= 0:
+        if (short := self._wanted - self.taking - self.available) <= 0:
+            self._covered = True
             return _RECHECK
         if (wait := self._due_in(experiment)) > 0:
             return wait

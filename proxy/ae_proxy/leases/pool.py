@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import itertools
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -40,7 +39,6 @@ class Pool:
 
     def __post_init__(self) -> None:
         self._turns = itertools.count(1)
-        self._taking: Counter[int] = Counter()  # Leases that are not on disk yet, by experiment.
         self._served: cachetools.LRUCache[int, int] = cachetools.LRUCache(10_000)
 
     async def lease(
@@ -83,14 +81,12 @@ class Pool:
     async def _choose(self, attend: Callable[[], list[Experiment]]) -> Experiment:
         """Waits until an experiment has a candidate that no other worker is taking."""
 
-        def count(each: Experiment, *, free: bool) -> int:
-            return candidates.count(self._db.read, each.id, free=free)
-
         def place(each: Experiment) -> tuple[int, int]:
-            return count(each, free=False) + self._taking[each.id], self._served.get(each.id, 0)
+            held = candidates.count(self._db.read, each.id, free=False)
+            return held + self._queue.poller_of(each).taking, self._served.get(each.id, 0)
 
         while True:
-            ready = [each for each in attend() if count(each, free=True) > self._taking[each.id]]
+            ready = [each for each in attend() if self._queue.poller_of(each).available]
             if ready:
                 return min(ready, key=place)
             await self._db.signals.wait(self._db.signals.next(ANY_TOPIC), _RECHECK)
@@ -99,16 +95,11 @@ class Pool:
         self, experiment: Experiment, terms: Terms, address: str
     ) -> list[pb.AlphaEvolveProgram]:
         """The line moves on meanwhile, so that many leases share one commit."""
-        taking = Counter({experiment.id: terms.count})
         self._served[experiment.id] = next(self._turns)
-        self._taking += taking
         try:
             programs = await self._queue.take(experiment, terms)
         except NotFoundError:  # It was deleted just now.
             return []
-        finally:
-            self._taking -= taking
-            self._db.signals.notify(experiment.id)
         worker = Caller(experiment.id, terms.worker, address)
         for program in programs:
             self._roster.note_lease(worker, program.lock_token)

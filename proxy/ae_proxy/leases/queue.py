@@ -13,10 +13,7 @@ from ae_proxy.base.database import Connection, Database
 from ae_proxy.cache.experiments import ExperimentCache
 from ae_proxy.leases.ledger import Ledger, Terms
 from ae_proxy.leases.poller import Poller
-from ae_proxy.store import (
-    candidates,
-    experiments,
-)
+from ae_proxy.store import candidates, experiments
 from ae_proxy.store.experiments import Experiment
 
 _Response = pb.LeaseProgramsResponse
@@ -38,21 +35,18 @@ class LeaseQueue:
         """Waits up to `patience` seconds for work, a pause or the end."""
         experiment, arrived = await self._experiments.find(name), time.monotonic()
         poller = self.poller_of(experiment)
-        told = poller.error and poller.error.needs_someone
+        told = bool(poller.error and poller.error.needs_someone)
         stops = ENDED if wait_while_paused else ENDED | {ExperimentState.PAUSED}
         try:
             with poller.wanting(terms.count):
-                async with asyncio.timeout(patience), poller.turns[stops]:
+                async with asyncio.timeout(patience):
                     while True:
-                        news = self._db.signals.next(experiment.id)
-                        if response := await self._serve(experiment.id, terms, stops, arrived):
-                            return response
-                        error = poller.error
-                        if error and not error.recoverable and poller.polled_at > arrived:
-                            raise error
-                        if error and error.needs_someone and not told:
-                            raise TimeoutError  # Someone has to act, so the notice goes out now.
-                        await self._db.signals.wait(news)
+                        async with poller.turns[stops]:
+                            if ending := await self._wait(experiment, stops, arrived, told=told):
+                                return ending
+                        # The line moves on meanwhile, so that many leases share one commit.
+                        if programs := await self.take(experiment, terms):
+                            return leased(programs, terms)
         except TimeoutError:
             return _Response(
                 outcome=_Response.OUTCOME_WAITING,
@@ -72,11 +66,11 @@ class LeaseQueue:
             while True:
                 news = self._db.signals.next(experiment.id)
                 experiment = experiments.by_id(self._db.read, experiment.id)
-                enough = candidates.count(self._db.read, experiment.id, free=True) >= terms.count
-                if enough or poller.polled_at > arrived or poller.is_settled():
+                if poller.available >= terms.count or poller.polled_at > arrived or poller.is_settled():
                     break
                 await self._db.signals.wait(news)
-            programs = await self.take(experiment, terms)
+            ready = hands_out(experiment) and poller.available
+            programs = await self.take(experiment, terms) if ready else []
         if poller.error and not programs:
             raise poller.error
         return programs
@@ -100,37 +94,60 @@ class LeaseQueue:
             self._pollers[experiment.id] = self._new_poller(experiment.id)
         return self._pollers[experiment.id]
 
-    async def _serve(
-        self, row_id: int, terms: Terms, stops: frozenset[int], arrived: float
-    ) -> pb.LeaseProgramsResponse | None:
-        experiment = experiments.by_id(self._db.read, row_id)
-        if experiment.state in stops and not experiment.stop:  # Someone may have resumed it since.
-            try:
-                age = time.monotonic() - arrived
-                experiment = await self._experiments.get(experiment.name, age)
-            except ApiError as error:
-                if error.recoverable:
-                    return None  # The poller goes on asking, and says why.
-                raise
-        if programs := await self.take(experiment, terms):
-            return leased(programs, terms)
-        if stop := experiment.stop:
-            ending = _Response(outcome=_Response.OUTCOME_ENDED, stop=stop, notice=spell_stop(stop))
-            return None if has_work_left(self._db.read, experiment) else ending
-        if experiment.state not in stops:
-            return None
-        ended = experiment.state in ENDED
-        return _Response(outcome=_Response.OUTCOME_ENDED if ended else _Response.OUTCOME_PAUSED)
-
     async def take(self, experiment: Experiment, terms: Terms) -> list[pb.AlphaEvolveProgram]:
-        """Leases what is free now, for a worker whose demand the poller has."""
-        if not (
-            hands_out(experiment) and candidates.count(self._db.read, experiment.id, free=True)
-        ):
-            return []
-        # The demand goes before the candidates do, or the poller would acquire for it again.
-        with self.poller_of(experiment).wanting(-terms.count):
+        """Leases what is available now, for a worker whose demand the poller has."""
+        poller = self.poller_of(experiment)
+        poller.taking += terms.count
+        try:
             return await self._ledger.grant(experiment, terms)
+        finally:
+            poller.taking -= terms.count
+            self._db.signals.notify(experiment.id)
+
+    async def _wait(
+        self, experiment: Experiment, stops: frozenset[int], arrived: float, *, told: bool
+    ) -> pb.LeaseProgramsResponse | None:
+        """Returns None once a candidate is available, or else the answer that none will come."""
+        poller = self.poller_of(experiment)
+        while True:
+            news = self._db.signals.next(experiment.id)
+            if current := await self._confirmed(experiment.id, stops, arrived):
+                if poller.available and hands_out(current):
+                    return None
+                if ending := _ending(self._db.read, current, stops):
+                    return ending
+            error = poller.error
+            if error and not error.recoverable and poller.polled_at > arrived:
+                raise error
+            if error and error.needs_someone and not told:
+                raise TimeoutError  # Someone has to act, so the notice goes out now.
+            await self._db.signals.wait(news)
+
+    async def _confirmed(
+        self, row_id: int, stops: frozenset[int], arrived: float
+    ) -> Experiment | None:
+        """Reads a state that would end the wait anew, since someone may have resumed it."""
+        experiment = experiments.by_id(self._db.read, row_id)
+        if experiment.state not in stops or experiment.stop:
+            return experiment
+        try:
+            return await self._experiments.get(experiment.name, time.monotonic() - arrived)
+        except ApiError as error:
+            if error.recoverable:
+                return None  # The poller goes on asking, and says why.
+            raise
+
+
+def _ending(
+    db: Connection, experiment: Experiment, stops: frozenset[int]
+) -> pb.LeaseProgramsResponse | None:
+    if stop := experiment.stop:
+        ending = _Response(outcome=_Response.OUTCOME_ENDED, stop=stop, notice=spell_stop(stop))
+        return None if has_work_left(db, experiment) else ending
+    if experiment.state not in stops:
+        return None
+    ended = experiment.state in ENDED
+    return _Response(outcome=_Response.OUTCOME_ENDED if ended else _Response.OUTCOME_PAUSED)
 
 
 def leased(programs: list[pb.AlphaEvolveProgram], terms: Terms) -> pb.LeaseProgramsResponse:
