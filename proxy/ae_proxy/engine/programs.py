@@ -101,26 +101,19 @@ def acquire(
     )
     paid_for = spending.affordable(tx, experiment, room, unwritten=[*locks.values()].count(None))
     _require_endpoint(experiment, context)
-    for _ in range(paid_for):
-        short = len(_on_offer(tx, experiment, context)) < wanted
-        if not generators.fill_slot(tx, experiment, context, wanted=short):
-            break
-    if room > 0 and not candidates.slots(tx, experiment.id):
+    offered = [each for each, end in locks.items() if end is not None and end <= context.now]
+    offered += generators.fill_slots(tx, experiment, context, paid_for, wanted - len(offered))
+    if room > 0 and not (offered or candidates.slots(tx, experiment.id)):
         if paid_for:  # There is no new program left to make.
             experiments.end(tx, request.parent)
         else:
             stop = make_stop(Reason.REASON_COST, experiment.budget, context.now)
             spending.stop_short(tx, experiment, stop, context.now)
-    if offered := _on_offer(tx, experiment, context)[:wanted]:
+    if offered:
         experiments.note_activity(tx, experiment.id, context.now)
     return pb.AcquireProgramsResponse(
-        programs=[_lock(tx, experiment, program, context) for program in offered]
+        programs=[_lock(tx, experiment, program, context) for program in offered[:wanted]]
     )
-
-
-def _on_offer(db: Connection, experiment: Experiment, context: Context) -> list[int]:
-    locks = candidates.slots(db, experiment.id)
-    return [each for each, end in locks.items() if end is not None and end <= context.now]
 
 
 def _require_endpoint(experiment: Experiment, context: Context) -> None:

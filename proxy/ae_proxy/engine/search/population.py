@@ -42,8 +42,9 @@ def fitness(db: Connection, experiment: Experiment, program: int) -> float | Non
     Google's CLI calls the seed's metric `score` whatever the evaluator calls it, so a program that
     lacks the main metric is ranked by its first.
     """
-    scores = upstream_scores(catalog.head_of(db, program))
-    return scores.get(experiment.main_metric, next(iter(scores.values()), None))
+    if (score := search.score_of(db, program, experiment.main_metric)) is not None:
+        return score
+    return next(iter(upstream_scores(catalog.head_of(db, program)).values()), None)
 
 
 def choose(

@@ -87,9 +87,14 @@ def origin_of(db: Connection, program: int) -> Origin:
     return Origin(island, parent, json.loads(genes or "null"), json.loads(move or "null"), base)
 
 
+def genes_of(db: Connection, program: int) -> Any:
+    return json.loads(db.value("SELECT genes FROM births WHERE program = ?", program))
+
+
 def number_of(db: Connection, experiment: int, program: int) -> int:
-    """Returns a candidate's place among its experiment's, from 1 on."""
-    query = "SELECT count(*) FROM births WHERE experiment = ? AND program <= ?"
+    """Returns a candidate's place among its experiment's, from 1 on. It counts the newer ones."""
+    query = """SELECT total - 1 - (SELECT count(*) FROM births WHERE experiment = ?1
+        AND program > ?2) FROM experiments WHERE id = ?1"""
     return int(db.value(query, experiment, program))
 
 

@@ -108,10 +108,6 @@ def count_running(db: Connection, location: LocationName, now: float) -> int:
     return sum(_at(row, now).resource.state == ExperimentState.RUNNING for row in rows)
 
 
-def count_programs(db: Connection, experiment: int) -> int:
-    return int(db.value("SELECT total FROM experiments WHERE id = ?", experiment))
-
-
 def add(tx: Transaction, resource: pb.AlphaEvolveExperiment, models: GenerationSettings) -> None:
     insert = (
         "INSERT INTO experiments (name, session, state, resource, models) VALUES (?, ?, ?, ?, ?)"

@@ -19,6 +19,12 @@ def leaders(db: Connection, experiment: int, island: int, most: int) -> list[Mem
     return [Member(*row) for row in db.rows(query, experiment, island, most)]
 
 
+def score_of(db: Connection, program: int, metric: str) -> float | None:
+    query = "SELECT score FROM scores WHERE program = ? AND metric = ?"
+    score: float | None = db.value(query, program, metric)
+    return score
+
+
 def add_member(tx: Transaction, experiment: int, island: int, program: int, score: float) -> None:
     insert = "INSERT OR IGNORE INTO members (program, island, experiment, score) VALUES (?,?,?,?)"
     tx.run(insert, program, island, experiment, score)

@@ -3,12 +3,14 @@
 import functools
 from collections.abc import Sequence
 
+import cachetools
+
 from ae_grpc import v1alpha as pb
 from ae_grpc.api.fields import texts_of
 from ae_proxy.base.database import Connection, Transaction
 from ae_proxy.engine.context import Context
 from ae_proxy.engine.search import population
-from ae_proxy.engine.store import candidates, experiments, search
+from ae_proxy.engine.store import candidates, search
 from ae_proxy.engine.store.experiments import Experiment
 from ae_proxy.engine.tuning.template import Gene, Template
 from ae_proxy.engine.tuning.tuner import Parent, Tuner
@@ -20,93 +22,115 @@ _CHANGES_TO_NAME = 4
 _CANDIDATES_FOR_A_REWRITE = 40
 
 
-def generate(tx: Transaction, experiment: Experiment, context: Context) -> int | None:
-    """Stores a candidate that the experiment has not had yet, if one can be found.
+class Tuning:
+    """Makes the candidates of one acquire. No result comes between them, so it reads little anew.
 
     Alone, it works on the seed. Beside a model, it works on the rewrite that leads.
     """
-    number = experiments.count_programs(tx, experiment.id)
-    rng, island = context.random_for(number), number % population.ISLANDS
-    best = population.best(tx, experiment, 1)[0]
-    base = _rewrite_behind(tx, experiment, best) if experiment.models else None
-    if experiment.models and not base:
+
+    def __init__(self, tx: Transaction, experiment: Experiment, context: Context) -> None:
+        self._tx, self._experiment, self._context = tx, experiment, context
+        self._parents: dict[int, Parent] = {}
+        self._has_made = False
+
+    def generate(self, number: int) -> int | None:
+        """Stores a candidate that the experiment has not had yet, if one can be found.
+
+        `number` is how many programs the experiment has.
+        """
+        tx, experiment, base = self._tx, self._experiment, self._base
+        if experiment.models and not base:
+            return None
+        rng, island = self._context.random_for(number), number % population.ISLANDS
+        template = _template(tx, experiment, base)
+        # A rewrite's turn may end with any reply, so it must not plan for a long one.
+        place = (0, _CANDIDATES_FOR_A_REWRITE) if base else (number, experiment.run.max_programs)
+        chance = 0 if base else experiment.pareto_probability
+        pareto = float(rng.random() < chance) if chance else 0  # It decides the way too, so once.
+
+        def leader() -> Parent:
+            return self._parent(self._best)
+
+        def choose() -> Parent:
+            return self._parent(population.choose(tx, experiment, island, rng, pareto))
+
+        for attempt in range(_ATTEMPTS if template.genes else 0):
+            genes, parents, move = self._tuner.propose(
+                template,
+                rng,
+                choose=leader if base else choose,
+                leader=leader,
+                place=place,
+                boldness=1.2 ** max(0, attempt - 2),
+                climb=not pareto,
+            )
+            if candidates.claim(tx, experiment.id, content := template.render(genes)):
+                content.description = _describe(parents[0].genes, genes)
+                child = self._context.new_program(experiment.resource.name)
+                child.content.CopyFrom(content)
+                lineage, self._has_made = [each.program for each in parents], True
+                origin = candidates.Origin(island, lineage[0], genes, move, base)
+                return candidates.offer(tx, experiment.id, child, lineage, origin)
         return None
-    template = _template(tx, base or experiment.seed)
-    tuner, place = _load(tx, experiment, base, template), (number, experiment.run.max_programs)
-    if base:  # Its turn may end with any reply, so it must not plan for a long one.
-        place = 0, _CANDIDATES_FOR_A_REWRITE
 
-    def parent(program: int) -> Parent:
-        is_base = program == (base or experiment.seed)
-        return Parent(
-            program, template.genes if is_base else candidates.origin_of(tx, program).genes
-        )
+    def save(self) -> None:
+        """Must follow the last `generate`."""
+        if self._has_made:
+            search.save_tuner_state(self._tx, self._experiment.id, self._base, self._tuner)
 
-    def choose() -> Parent:
-        return parent(best if base else population.choose(tx, experiment, island, rng, pareto))
+    @functools.cached_property
+    def _best(self) -> int:
+        return population.best(self._tx, self._experiment, 1)[0]
 
-    chance = 0 if base else experiment.pareto_probability
-    pareto = float(rng.random() < chance) if chance else 0  # It decides the way too, so only once.
-    for attempt in range(_ATTEMPTS if template.genes else 0):
-        genes, parents, move = tuner.propose(
-            template,
-            rng,
-            choose=choose,
-            leader=lambda: parent(best),
-            place=place,
-            boldness=1.2 ** max(0, attempt - 2),
-            climb=not pareto,
-        )
-        content = template.render(genes)
-        if candidates.claim(tx, experiment.id, content):
-            content.description = _describe(parents[0].genes, genes)
-            lineage = [each.program for each in parents]
-            child = context.new_program(experiment.resource.name)
-            child.content.CopyFrom(content)
-            search.save_tuner_state(tx, experiment.id, base, tuner)
-            origin = candidates.Origin(island, lineage[0], genes, move, base)
-            return candidates.offer(tx, experiment.id, child, lineage, origin)
-    return None
+    @functools.cached_property
+    def _base(self) -> int | None:
+        """The model's program of which the best is a tuned form, or the best. None is the seed."""
+        if not self._experiment.models or self._best == self._experiment.seed:
+            return None
+        return candidates.origin_of(self._tx, self._best).base or self._best
+
+    @functools.cached_property
+    def _tuner(self) -> Tuner:
+        if state := search.tuner_state(self._tx, self._experiment.id, self._base):
+            return Tuner.restore(state)
+        return Tuner.of(_template(self._tx, self._experiment, self._base))
+
+    def _parent(self, program: int) -> Parent:
+        if program not in self._parents:
+            if program == (self._base or self._experiment.seed):
+                genes = _template(self._tx, self._experiment, self._base).genes
+            else:
+                genes = candidates.genes_of(self._tx, program)
+            self._parents[program] = Parent(program, genes)
+        return self._parents[program]
 
 
 def genes_of(
     db: Connection, experiment: Experiment, content: pb.AlphaEvolveProgramContent
 ) -> list[Gene] | None:
     """Returns None for a program that differs from the seed in more than can be tuned."""
-    template, genes = _template(db, experiment.seed), list(Template(content).genes)
+    template, genes = _template(db, experiment, None), list(Template(content).genes)
     kinds = [[type(each) for each in these] for these in (genes, template.genes)]
     fits = kinds[0] == kinds[1] and texts_of(template.render(genes)) == texts_of(content)
     return genes if fits else None
 
 
-def learn(tx: Transaction, experiment: Experiment, program: int, origin: candidates.Origin) -> None:
+def learn(
+    tx: Transaction, experiment: Experiment, origin: candidates.Origin, score: float | None
+) -> None:
     """A result for a rewrite that it has since left is of no more use."""
     if state := search.tuner_state(tx, experiment.id, origin.base):
-        tuner = Tuner.restore(state)
-        scores = (population.fitness(tx, experiment, each) for each in (program, origin.parent))
-        tuner.learn(_template(tx, origin.base or experiment.seed), origin.move, *scores)
+        tuner, before = Tuner.restore(state), population.fitness(tx, experiment, origin.parent)
+        tuner.learn(_template(tx, experiment, origin.base), origin.move, score, before)
         search.save_tuner_state(tx, experiment.id, origin.base, tuner)
 
 
-def _rewrite_behind(db: Connection, experiment: Experiment, program: int) -> int | None:
-    """Returns the model's program of which this is a tuned form, or itself. The seed has none."""
-    if program == experiment.seed:
-        return None
-    return candidates.origin_of(db, program).base or program
-
-
-def _template(db: Connection, program: int) -> Template:
-    return _parsed(catalog.source_of(db, program))
-
-
-@functools.lru_cache(maxsize=64)
-def _parsed(source: bytes) -> Template:
+@cachetools.cached(
+    cachetools.LRUCache(64), key=lambda _, experiment, base: (experiment.resource.name, base)
+)
+def _template(db: Connection, experiment: Experiment, base: int | None) -> Template:
+    source = catalog.source_of(db, base or experiment.seed)
     return Template(pb.AlphaEvolveProgramContent.FromString(source))
-
-
-def _load(db: Connection, experiment: Experiment, base: int | None, template: Template) -> Tuner:
-    state = search.tuner_state(db, experiment.id, base)
-    return Tuner.restore(state) if state else Tuner.of(template)
 
 
 def _describe(before: Sequence[Gene], after: Sequence[Gene]) -> str:
