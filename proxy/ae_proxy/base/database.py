@@ -24,6 +24,7 @@ _log = logging.getLogger(__name__)
 _MAX_REMEMBERED = 500
 _SECONDS_BETWEEN_ATTEMPTS = 0.5
 _LONGEST_GATHERING = 0.02  # Seconds that a write may wait for others to share its commit.
+_LINGERING = 0.01  # Seconds that a write which is in no hurry waits for one that is.
 _IDLE_TURN = 0.00005  # Seconds. A turn of the event loop with any work in it takes longer.
 _QUIET_TURNS = 8  # gRPC takes several short ones to accept a call that has arrived.
 _SETTINGS = """PRAGMA journal_mode = WAL; PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY;
@@ -127,21 +128,33 @@ class Database:
         self._queue: list[_Write] = []
         self._emptying: list[asyncio.Future[bool]] = []
         self._cascading = True
+        self._syncing: bool | None = None
+        self._lingering: asyncio.TimerHandle | None = None
         self._flusher: asyncio.Task[None] | None = None
         self._committer = ThreadPoolExecutor(1, "commit")
 
     def write(
-        self, change: Callable[[Transaction], T], *, sync: bool = True, cascade: bool = True
+        self,
+        change: Callable[[Transaction], T],
+        *,
+        sync: bool = True,
+        cascade: bool = True,
+        hurry: bool = True,
     ) -> asyncio.Future[T]:
         """Queues an atomic change, whose result comes once it is on disk.
 
         Changes run in order, and run even if their future is cancelled. Without `sync`, a change
         survives a crash of the process but perhaps not of the machine, which suits what can be read
         from upstream again. Without `cascade`, foreign keys are neither checked nor followed.
+        Without `hurry`, it waits a moment for others even if the proxy is idle.
         """
-        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        loop = asyncio.get_running_loop()
+        future: asyncio.Future[T] = loop.create_future()
         self._queue.append(_Write(change, future, sync, cascade))
-        self._start_flushing()
+        if hurry:
+            self._start_flushing()
+        elif not self._lingering:
+            self._lingering = loop.call_later(_LINGERING, self._start_flushing)
         return future
 
     def run(
@@ -150,11 +163,13 @@ class Database:
         """Writes one of the store's operations."""
         return self.write(lambda tx: operation(tx, *args, **kwargs))
 
-    async def write_until_stored(self, change: Callable[[Transaction], T], *, sync: bool) -> T:
+    async def write_until_stored(
+        self, change: Callable[[Transaction], T], *, sync: bool, hurry: bool = True
+    ) -> T:
         """Waits out a full disk. For what upstream has said once, and may not say again."""
         while True:
             try:
-                return await self.write(change, sync=sync)
+                return await self.write(change, sync=sync, hurry=hurry)
             except UnavailableError:
                 await self.signals.sleep(_SECONDS_BETWEEN_ATTEMPTS)
 
@@ -182,15 +197,18 @@ class Database:
                 self.failing = False
 
     async def close(self) -> None:
-        if self._flusher:
-            await self._flusher
+        await self._start_flushing()
         self._committer.shutdown()
         self.read.close()
         self._writer.close()
 
-    def _start_flushing(self) -> None:
+    def _start_flushing(self) -> asyncio.Task[None]:
+        if self._lingering:
+            self._lingering.cancel()
+            self._lingering = None
         if not self._flusher or self._flusher.done():
             self._flusher = asyncio.create_task(self._flush())
+        return self._flusher
 
     async def _flush(self) -> None:
         while self._queue or self._emptying:
@@ -213,7 +231,9 @@ class Database:
             if cascade != self._cascading:
                 self._writer.executescript(f"PRAGMA foreign_keys = {cascade:d}")
                 self._cascading = cascade
-            self._writer.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
+            if sync != self._syncing:
+                self._writer.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
+                self._syncing = sync
             self._writer.execute("BEGIN IMMEDIATE")
             outcomes = [self._apply(each.change) for each in batch]
             if sync:

@@ -31,6 +31,10 @@ from ae_proxy.upstream.gateway import Gateway
 
 _log = logging.getLogger(__name__)
 
+# Called once upstream has accepted a result, so that the next need not wait until that is noted.
+# It says whether there is a next.
+PassTurn = Callable[[], bool]
+
 _LONGEST_SLEEP = 60.0  # Seconds. A new result wakes the courier sooner.
 # Answers that can mean "stored already", since Google has not said how it answers a repeat.
 _AMBIGUOUS = (FailedPreconditionError, InvalidArgumentError, NotFoundError, AlreadyExistsError)
@@ -61,9 +65,11 @@ class Courier:
         """One pass. Returns the seconds until more falls due."""
         now, soonest = self._clock(), _LONGEST_SLEEP
         for submission, experiment, due in submissions.schedule(self._db.read):
+            if submission in self._in_flight:
+                continue
             if (wait := max(due, self._held_until.get(experiment, 0)) - now) > 0:
                 soonest = min(soonest, wait)
-            elif submission not in self._in_flight:
+            else:
                 self._start(submission, experiment)
         return soonest
 
@@ -96,9 +102,13 @@ class Courier:
             holding.callback(turn.release)
             if self._held_until.get(experiment, 0) > self._clock():
                 return
+
+            def pass_turn() -> bool:
+                holding.close()
+                return turn.locked()
+
             try:
-                # The next result need not wait until this one's delivery is noted.
-                hold = await self._delivery.attempt(submission, on_accepted=holding.close)
+                hold = await self._delivery.attempt(submission, pass_turn)
             except ApiError:  # It could not even note its failure, as on a full disk.
                 hold = self._settings.backoff.delay(4)
             if hold:
@@ -115,14 +125,14 @@ class Delivery:
     _settings: Settings
     _clock: Clock
 
-    async def attempt(self, submission: int, on_accepted: Callable[[], None]) -> float:
+    async def attempt(self, submission: int, pass_turn: PassTurn) -> float:
         """Moves a submission on by one step. Returns the seconds that upstream wants no calls."""
         if not (result := submissions.if_pending(self._db.read, submission)):
             return 0
         with self._traces.delivering(result.name):
-            return await self._advance(result, on_accepted)
+            return await self._advance(result, pass_turn)
 
-    async def _advance(self, result: Submission, on_accepted: Callable[[], None]) -> float:
+    async def _advance(self, result: Submission, pass_turn: PassTurn) -> float:
         experiment = experiments.by_id(self._db.read, result.experiment)
         in_doubt = result.in_doubt
         try:
@@ -132,7 +142,7 @@ class Delivery:
             if pause := await self._lasting_pause(experiment, result):
                 await self._postpone(result, pause)
             else:
-                await self._submit(experiment, result, on_accepted)
+                await self._submit(experiment, result, pass_turn)
         except ApiError as error:
             if error.reason == ErrorReason.ERROR_REASON_STORAGE_FAILED:
                 raise
@@ -153,7 +163,7 @@ class Delivery:
         return error if state == ExperimentState.PAUSED else None
 
     async def _submit(
-        self, experiment: Experiment, result: Submission, on_accepted: Callable[[], None]
+        self, experiment: Experiment, result: Submission, pass_turn: PassTurn
     ) -> None:
         evaluation = _to_send(result)
         request = pb.SubmitProgramsEvaluationsRequest(parent=experiment.name)
@@ -173,8 +183,8 @@ class Delivery:
             else:
                 raise
         else:
-            on_accepted()
-            await self._mark_delivered(experiment, result, evaluation)
+            # Those that go in a row are noted in one commit, which wakes the watchers once.
+            await self._mark_delivered(experiment, result, evaluation, hurry=not pass_turn())
 
     async def _interpret(self, experiment: Experiment, result: Submission, error: ApiError) -> None:
         """Finds out from upstream what a refusal meant."""
@@ -220,10 +230,12 @@ class Delivery:
         experiment: Experiment,
         result: Submission,
         evaluation: pb.AlphaEvolveProgramEvaluation,
+        *,
+        hurry: bool = True,
     ) -> None:
         self._experiments.mark_changed(experiment.name)
         await self._db.write_until_stored(
-            lambda tx: submissions.mark_delivered(tx, result, evaluation), sync=False
+            lambda tx: submissions.mark_delivered(tx, result, evaluation), sync=False, hurry=hurry
         )
 
     async def _postpone(

@@ -1,5 +1,6 @@
 """The outbox: every result, and how far it has come on its way upstream."""
 
+import sqlite3
 from typing import NamedTuple
 
 from ae_grpc import v1alpha as pb
@@ -93,10 +94,10 @@ def oldest_error(db: Connection, experiment: int) -> ApiError | None:
     return ApiError.from_bytes(error) if error else None
 
 
-def schedule(db: Connection) -> list[tuple[int, int, float]]:
+def schedule(db: Connection) -> list[sqlite3.Row]:
     """Returns each pending submission with its experiment and when it is due, soonest first."""
     query = f"SELECT id, experiment, due FROM submissions WHERE state = {PENDING} ORDER BY due, id"
-    return [(row["id"], row["experiment"], row["due"]) for row in db.rows(query)]
+    return db.rows(query)
 
 
 def oldest_pending(db: Connection) -> float | None:
