@@ -43,17 +43,22 @@ _DISK_ERRORS = {
 class Connection(sqlite3.Connection):
     """A connection with shorthand for queries."""
 
-    remembered: dict[tuple[object, ...], sqlite3.Row | None]
+    remembered: dict[Hashable, Any]
 
-    def small_row(self, sql: str, *parameters: object) -> sqlite3.Row | None:
-        """Like `row`, but the answer is remembered until the next commit."""
+    def remember(self, key: Hashable, read: Callable[[], T]) -> T:
+        """Reads at most once until the next commit. Nobody may change the answer."""
         if self.in_transaction:
-            return self.row(sql, *parameters)
-        if (key := (sql, *parameters)) not in self.remembered:
+            return read()
+        if key not in self.remembered:
             if len(self.remembered) >= _MAX_REMEMBERED:
                 self.remembered.clear()
-            self.remembered[key] = self.row(sql, *parameters)
-        return self.remembered[key]
+            self.remembered[key] = read()
+        answer: T = self.remembered[key]
+        return answer
+
+    def small_row(self, sql: str, *parameters: object) -> sqlite3.Row | None:
+        """Like `row`, but the answer is remembered."""
+        return self.remember((sql, parameters), lambda: self.row(sql, *parameters))
 
     def run(self, sql: str, *parameters: object) -> int:
         """Returns how many rows changed."""

@@ -64,7 +64,7 @@ class Poller:
         self._failing_time = 0.0  # The part of the idle time that errors explain.
         self._stalled = False
         self._polling = False
-        self._covered = False  # The last pass found a free candidate for all who wait.
+        self._covered = math.inf  # The demand that can be met without another pass.
         self._announced = False  # Upstream has said that one is ready, since the last poll began.
         self.turns: defaultdict[frozenset[int], asyncio.Lock] = defaultdict(asyncio.Lock)
         self.taking = 0
@@ -118,21 +118,22 @@ class Poller:
 
     def want(self, change: int) -> None:
         self._wanted += change
-        if change > 0:
+        if 0 < self._wanted <= change:
             self._supervisor.start("poller", self._one_pass, key=self._id, wake_on=self._id)
-            if self._covered:  # Otherwise it is polling, or waiting until it may.
-                self._db.signals.notify(self._id)
+        if self._wanted > self._covered:
+            self._covered = math.inf
+            self._db.signals.notify(self._id)
 
     async def _one_pass(self) -> float | None:
-        self._covered = False
+        self._covered = math.inf  # More demand changes nothing while it polls, or waits to.
         if self._wanted <= 0:
             return None
         try:
             experiment = experiments.by_id(self._db.read, self._id)
         except NotFoundError:
             return None  # It was deleted, as those who wait find out too.
-        if (short := self._wanted - self.taking - self.available) <= 0:
-            self._covered = True
+        if (short := self._wanted - (covered := self.taking + self.available)) <= 0:
+            self._covered = covered
             return _RECHECK
         if (wait := self._due_in(experiment)) > 0:
             return wait

@@ -3,8 +3,9 @@
 import asyncio
 import contextlib
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import cachetools
 
@@ -18,10 +19,16 @@ from ae_proxy.leases.ledger import Terms
 from ae_proxy.leases.poller import Poller
 from ae_proxy.leases.queue import LeaseQueue, hands_out, leased
 from ae_proxy.leases.roster import Caller, Record, Roster
-from ae_proxy.store import candidates, owners
+from ae_proxy.store import owners
 from ae_proxy.store.experiments import Experiment
+from ae_proxy.store.owners import Work
 
 _RECHECK = 1.0  # Seconds. The end of a worker's time aside is no news, so it has to be looked for.
+
+
+class _Offer(NamedTuple):
+    work: Work
+    poller: Poller
 
 
 @dataclass
@@ -45,51 +52,50 @@ class Pool:
         self, labels: Labels, excluded: frozenset[str], terms: Terms, patience: float, address: str
     ) -> pb.LeaseProgramsResponse:
         check_labels(labels)
-        attended: dict[int, Record] = {}
-        with contextlib.ExitStack() as stack, _Demand(self._queue, terms.count) as demand:
+        wanted = frozenset(labels.items()), excluded
 
-            def attend() -> list[Experiment]:
-                """Returns the experiments to serve, each of which then knows of this worker."""
-                found = [each for each in self._matching(labels) if each.name not in excluded]
-                for each in (each for each in found if each.id not in attended):
-                    worker = Caller(each.id, terms.worker, address)
-                    attended[each.id] = stack.enter_context(self._roster.attending(worker))
-                demand.move_to(found := [e for e in found if attended[e.id].aside_for <= 0])
-                return found
+        def find() -> list[Work]:
+            """Every waiting worker asks after each commit, and most ask alike."""
+            return self._db.read.remember(wanted, lambda: self._matching(labels, excluded))
 
-            attend()
+        with contextlib.closing(
+            _Visit(self._queue, self._roster, self._sees, find, terms, address)
+        ) as visit:
+            visit.update()
             # Only the head of a line watches for news. One who is set aside would hold others up.
-            aside = any(each.aside_for > 0 for each in attended.values())
-            line = object() if aside else (own_token().id, frozenset(labels.items()), excluded)
+            line = object() if visit.set_aside() else (own_token().id, wanted)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(patience):
                     while True:
                         async with self._tasks.lock(("pool", line)):
-                            chosen = await self._choose(attend)
+                            chosen = await self._choose(visit)
                         if programs := await self._take(chosen, terms, address):
                             return leased(programs, terms)
-            notices = [each.notice for each in attended.values() if each.aside_for > 0]
-            notices += [self._queue.poller_of(each).notice for each in attend()]
+            notices = [each.notice for each in visit.set_aside()]
+            notices += [poller.notice for _, poller in visit.update()]
         return pb.LeaseProgramsResponse(
             outcome=pb.LeaseProgramsResponse.OUTCOME_WAITING, notice=next(filter(None, notices), "")
         )
 
-    def _matching(self, labels: Labels) -> list[Experiment]:
-        found = filter(hands_out, owners.labelled_with_work(self._db.read))
-        return [each for each in found if has_labels(each.labels, labels) and self._sees(each.name)]
+    def _matching(self, labels: Labels, excluded: frozenset[str]) -> list[Work]:
+        def matches(each: Experiment) -> bool:
+            return has_labels(each.labels, labels) and hands_out(each) and each.name not in excluded
 
-    async def _choose(self, attend: Callable[[], list[Experiment]]) -> Experiment:
+        everything = self._db.read.remember(Work, lambda: owners.labelled_with_work(self._db.read))
+        return [each for each in everything if matches(each.experiment)]
+
+    async def _choose(self, visit: "_Visit") -> Experiment:
         """Waits until an experiment has a candidate that no other worker is taking."""
 
-        def place(each: Experiment) -> tuple[int, int]:
-            held = candidates.count(self._db.read, each.id, free=False)
-            return held + self._queue.poller_of(each).taking, self._served.get(each.id, 0)
+        def place(offer: _Offer) -> tuple[int, int]:
+            work, poller = offer
+            return work.leased + poller.taking, self._served.get(work.experiment.id, 0)
 
-        while True:
-            ready = [each for each in attend() if self._queue.poller_of(each).available]
-            if ready:
-                return min(ready, key=place)
+        while not (
+            ready := [each for each in visit.update() if each.work.free > each.poller.taking]
+        ):
             await self._db.signals.wait(self._db.signals.next(ANY_TOPIC), _RECHECK)
+        return min(ready, key=place).work.experiment
 
     async def _take(
         self, experiment: Experiment, terms: Terms, address: str
@@ -106,20 +112,53 @@ class Pool:
         return programs
 
 
-class _Demand(contextlib.AbstractContextManager["_Demand"]):
-    """One worker's demand, at the pollers of a set of experiments that changes as it waits."""
+@dataclass
+class _Visit:
+    """One waiting call, as the roster and the pollers of a changing set of experiments know it."""
 
-    def __init__(self, queue: LeaseQueue, count: int) -> None:
-        self._queue, self._count = queue, count
-        self._pollers: dict[int, Poller] = {}
+    _queue: LeaseQueue
+    _roster: Roster
+    _sees: Callable[[str], bool]
+    _find: Callable[[], list[Work]]
+    _terms: Terms
+    _address: str
 
-    def move_to(self, experiments: list[Experiment]) -> None:
-        for gone in self._pollers.keys() - {each.id for each in experiments}:
-            self._pollers.pop(gone).want(-self._count)
-        for each in experiments:
-            if each.id not in self._pollers:
-                self._pollers[each.id] = self._queue.poller_of(each)
-                self._pollers[each.id].want(self._count)
+    def __post_init__(self) -> None:
+        self._records: dict[int, Record] = {}
+        self._offers: dict[int, _Offer] = {}
+        self._found: list[Work] | None = None  # What the offers hold, if they leave out none.
 
-    def __exit__(self, *_: object) -> None:
-        self.move_to([])
+    def update(self) -> Collection[_Offer]:
+        """Returns the experiments to serve, each of which then knows of this worker."""
+        if (found := self._find()) is not self._found:
+            offers = {}
+            for work in found:
+                if self._sees(work.experiment.name) and self._attend(work.experiment.id):
+                    offers[work.experiment.id] = _Offer(
+                        work, self._queue.poller_of(work.experiment)
+                    )
+            self._move_demand(offers)
+            self._found = found if len(offers) == len(found) else None
+        return self._offers.values()
+
+    def set_aside(self) -> list[Record]:
+        return [each for each in self._records.values() if each.aside_for > 0]
+
+    def close(self) -> None:
+        self._move_demand({})
+        for each in self._records.values():
+            each.leave()
+
+    def _attend(self, experiment: int) -> bool:
+        """Says whether the worker may have its candidates."""
+        if experiment not in self._records:
+            worker = Caller(experiment, self._terms.worker, self._address)
+            self._records[experiment] = self._roster.arrive(worker)
+        return self._records[experiment].aside_for <= 0
+
+    def _move_demand(self, offers: dict[int, _Offer]) -> None:
+        for gone in self._offers.keys() - offers.keys():
+            self._offers[gone].poller.want(-self._terms.count)
+        for new in offers.keys() - self._offers.keys():
+            offers[new].poller.want(self._terms.count)
+        self._offers = offers

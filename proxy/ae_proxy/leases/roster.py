@@ -74,6 +74,10 @@ class Record:
     def aside_for(self) -> float:
         return self.aside_until - time.monotonic()
 
+    def leave(self) -> None:
+        self.waiting -= 1
+        self.seen_at = time.monotonic()
+
 
 @dataclass
 class _Lease:
@@ -94,13 +98,17 @@ class Roster:
     @contextlib.contextmanager
     def attending(self, caller: Caller) -> Iterator[Record]:
         """Counts a worker as present while it waits for work."""
-        record = self._record_of(caller)
-        record.waiting += 1
+        record = self.arrive(caller)
         try:
             yield record
         finally:
-            record.waiting -= 1
-            record.seen_at = time.monotonic()
+            record.leave()
+
+    def arrive(self, caller: Caller) -> Record:
+        """Like `attending`, until the record's `leave`."""
+        record = self._record_of(caller)
+        record.waiting += 1
+        return record
 
     def present(self, experiment: int) -> set[str]:
         """Returns the names of the workers that wait for work, or have just called."""

@@ -33,9 +33,9 @@ def add(tx: Transaction, experiment: int, program: int, upstream_token: str) -> 
 
 def count(db: Connection, experiment: int | None = None, *, free: bool) -> int:
     """Counts those that are free, or those that are leased, in one experiment or in all."""
-    query = f"SELECT count(*) FROM candidates WHERE lease IS {'' if free else 'NOT'} NULL"
-    row = db.small_row(f"{query} AND experiment = ?", experiment) if experiment else db.row(query)
-    return int(row[0]) if row else 0
+    query = "SELECT count(lease), count(*) - count(lease) FROM candidates"
+    row = db.small_row(f"{query} WHERE experiment = ?", experiment) if experiment else db.row(query)
+    return int(row[free]) if row else 0
 
 
 def count_locked_elsewhere(db: Connection, experiment: int) -> int:

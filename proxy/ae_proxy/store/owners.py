@@ -30,14 +30,22 @@ def change_labels(
     tx.announce(experiment)
 
 
-def labelled_with_work(db: Connection) -> list[Experiment]:
+class Work(NamedTuple):
+    """An experiment, and how many of its candidates are free and leased."""
+
+    experiment: Experiment
+    free: int
+    leased: int
+
+
+def labelled_with_work(db: Connection) -> list[Work]:
     """Returns those that have labels, and are running or have a candidate that waits."""
     running = f"{ExperimentState.STATE_UNSPECIFIED}, {ExperimentState.RUNNING}"
-    query = f"""SELECT group_concat(id) FROM experiments WHERE labels != '{{}}' AND NOT gone
-        AND (stop IS NULL AND state IN ({running})
+    count = "SELECT count(*) FROM candidates WHERE experiment = e.id AND lease IS"
+    query = f"""SELECT *, ({count} NULL) AS free, ({count} NOT NULL) AS leased FROM experiments e
+        WHERE labels != '{{}}' AND NOT gone AND (stop IS NULL AND state IN ({running})
             OR id IN (SELECT experiment FROM candidates WHERE lease IS NULL))"""
-    (ids,) = db.small_row(query) or [""]  # Each waiting worker asks, and this form is remembered.
-    return [by_id(db, int(each)) for each in (ids or "").split(",") if each]
+    return [Work(Experiment(row), row["free"], row["leased"]) for row in db.rows(query)]
 
 
 def experiments_of(db: Connection, owner: str) -> list[Experiment]:
