@@ -91,8 +91,9 @@ class GoogleUpstream:
         return [self._url] if self._url else list(_HOSTS.values())
 
     def _base_for(self, resource: str) -> str:
-        location = LocationName.within(resource).location
-        if base := self._url or _HOSTS.get(location):
+        if self._url:
+            return self._url
+        if base := _HOSTS.get(location := LocationName.within(resource).location):
             return base
         raise FailedPreconditionError(f"The location {location!r} is not supported.")
 

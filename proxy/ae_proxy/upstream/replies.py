@@ -1,13 +1,15 @@
 """Reading Google's successful replies, in which one odd field must not cost the rest."""
 
 import contextlib
+import functools
 import json
 import logging
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from google.longrunning import operations_proto_pb2 as lro
-from google.protobuf import json_format
+from google.protobuf import json_format, message_factory
+from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import Message
 
 from ae_grpc import v1alpha as pb
@@ -29,6 +31,7 @@ _UNREADABLE = (
     SystemError,  # From protobuf's C code, for a lone surrogate in a key.
     json_format.ParseError,
 )
+_LARGE = 3e38  # Near the end of a 32-bit float's range, which protobuf's parser checks.
 # Without these fields a score would pass for zero, and a program for one with less code. So the
 # loss of one takes the message around it too. A program without files is then read again.
 _VITAL = {
@@ -51,14 +54,12 @@ def parse_reply(document: dict[str, Any], response_type: type[M]) -> M:
     if isinstance(response, lro.Operation):
         _read_operation(document, response)
         return response
-    try:
-        _read_whole(document, response)
-    except _UNREADABLE:
-        response.Clear()
-        lost = _read_by_field(document, response)
+    odd: list[str] = []
+    lost = _read(document, response, odd)
+    if odd:
         _log.warning("A reply had odd fields", extra={"kind": response.DESCRIPTOR.name})
         if lost and not response.ByteSize():  # It must not pass for an empty list.
-            raise UnavailableError(_UNEXPECTED) from None
+            raise UnavailableError(_UNEXPECTED)
     if getattr(response, "name", None) == "":
         raise UnavailableError("Upstream's reply names no resource.")
     for resource in _resources_in(response):
@@ -66,57 +67,91 @@ def parse_reply(document: dict[str, Any], response_type: type[M]) -> M:
     return response
 
 
-def _read_whole(document: dict[str, Any], response: Message) -> None:
-    """Source code goes past the parser, which would spend most of its time searching that."""
-    entries = document.get("programs") or document.get("alphaEvolvePrograms") or [document]
-    files = [file for each in entries for file in (each.get("content") or {}).get("files") or ()]
-    sources: list[Any] = []
-    try:
-        for file in files:
-            sources.append(file.pop("content", None))
-        json_format.ParseDict(document, response, ignore_unknown_fields=True)
-    finally:
-        for file, source in zip(files, sources, strict=False):
-            file["content"] = source
-    programs = (each for each in _entries_of(response) if isinstance(each, pb.AlphaEvolveProgram))
-    parsed = (file for each in programs for file in each.content.files)
-    for file, source in zip(parsed, sources, strict=False):
-        file.content = "" if source is None else source
+class _Field(NamedTuple):
+    """What reading needs of a descriptor, whose own attributes are slow.
+
+    Attributes:
+        vital: For a message of this API, its vital fields. None for any other type.
+        plain: The type of JSON value that needs no conversion, if there is one.
+        numbers: Of an enum's values, by name.
+    """
+
+    name: str
+    repeated: bool
+    vital: set[str] | None
+    plain: type | None
+    numbers: dict[str, int]
 
 
-def _read_by_field(document: dict[str, Any], message: Message) -> set[str]:
-    """The slow way. Returns the names of the fields of which anything was lost."""
-    lost = set()
-    for field in message.DESCRIPTOR.fields:
-        value = document.get(field.json_name, document.get(field.name))
+@functools.cache
+def _fields_of(kind: Descriptor) -> dict[str, _Field]:
+    """Returns them under both of their spellings."""
+    fields, sample = {}, message_factory.GetMessageClass(kind)()
+    for each in kind.fields:
+        inner, enum = each.message_type, each.enum_type
+        own = inner and inner.file.package == pb.Session.DESCRIPTOR.file.package
+        fields[each.name] = fields[each.json_name] = _Field(
+            each.name,
+            repeated=hasattr(getattr(sample, each.name), "append"),
+            vital=_VITAL.get(inner.name, set())
+            if inner and own and not inner.GetOptions().map_entry
+            else None,
+            plain={each.TYPE_STRING: str, each.TYPE_FLOAT: float}.get(each.type),
+            numbers={value.name: value.number for value in enum.values} if enum else {},
+        )
+    return fields
+
+
+def _read(document: dict[str, Any], message: Message, odd: list[str]) -> set[str]:
+    """Returns the fields of which a value was lost. `odd` also gets those of inner messages."""
+    fields, lost = _fields_of(message.DESCRIPTOR), set()
+    for key, value in document.items():
+        if value is None or not (field := fields.get(key)):
+            continue
         # One value may stand for a list, and a list of one for the value.
-        values = value if isinstance(value, list) else [] if value is None else [value]
-        repeated = hasattr(getattr(message, field.name), "append")
-        fits = repeated or len(values) <= 1
-        read = [fits and _read_value(each, message, field, repeated=repeated) for each in values]
-        if not all(read):
-            lost.add(field.name)
+        values = value if isinstance(value, list) else [value]
+        for each in values:
+            if not ((field.repeated or len(values) == 1) and _add(each, message, field, odd)):
+                lost.add(field.name)
+    odd += lost
     return lost
 
 
-def _read_value(value: Any, message: Message, field: Any, *, repeated: bool) -> bool:
+def _add(value: Any, message: Message, field: _Field, odd: list[str]) -> bool:
     """Adds one value to a field, and says whether it could."""
-    kind, part = field.message_type, type(message)()
-    if kind and kind.file.package == message.DESCRIPTOR.file.package:
-        inner = getattr(part, field.name).add() if repeated else getattr(part, field.name)
-        if not isinstance(value, dict):
-            return False
-        if _read_by_field(value, inner) & _VITAL.get(kind.name, set()):
-            return False
-    else:
-        if field.type == field.TYPE_STRING and type(value) is int and field.name != "content":
-            value = str(value)  # An ID or a token.
+    if field.vital is None:
         try:
-            json_format.ParseDict({field.name: [value] if repeated else value}, part, True)
+            _add_simple(value, message, field)
         except _UNREADABLE:
             return False
-    message.MergeFrom(part)
-    return True
+        return True
+    if not isinstance(value, dict):
+        return False
+    place = getattr(message, field.name)
+    (inner := place.add() if field.repeated else place).SetInParent()
+    if _read(value, inner, odd).isdisjoint(field.vital):
+        return True
+    if field.repeated:
+        del place[-1]
+    else:
+        message.ClearField(field.name)
+    return False
+
+
+def _add_simple(value: Any, message: Message, field: _Field) -> None:
+    """Protobuf's parser is slow, so it gets only the values that need converting."""
+    if field.plain is str and type(value) is int and field.name != "content":
+        value = str(value)  # An ID or a token.
+    if type(value) is str and value in field.numbers:
+        value = field.numbers[value]
+    elif (isinstance(value, float) and not abs(value) < _LARGE) or type(value) is not field.plain:
+        document = {field.name: [value] if field.repeated else value}
+        message.MergeFrom(json_format.ParseDict(document, type(message)(), True))
+        return
+    if field.repeated:
+        getattr(message, field.name).append(value)
+    else:
+        setattr(message, field.name, value)
 
 
 def _entries_of(response: Message) -> Any:
@@ -138,7 +173,7 @@ def _resources_in(response: Message) -> Sequence[Any]:
 
 def _read_operation(document: dict[str, Any], operation: lro.Operation) -> None:
     """Leaves out the metadata and the response, whose types Google has not published."""
-    _read_by_field({key: document.get(key) for key in ("name", "done")}, operation)
+    _read({key: document.get(key) for key in ("name", "done")}, operation, [])
     if error := document.get("error"):
         operation.error.CopyFrom(status_from_json(error))
 

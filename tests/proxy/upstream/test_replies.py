@@ -49,6 +49,7 @@ def test_an_experiment_with_odd_fields_counts_as_running(start_proxy, google, st
     client = start_proxy(freshness=0).client
     name = launch(client)
     odd = {"state": state, "stats": {"inputTokenCount": "many", "outputTokenCount": "7"}}
+    odd["labels"] = {"team": 3}
     google.always("GetAlphaEvolveExperiment", faults.edit(lambda body: body.update(odd)))
     found = client.get_experiment(name)
     assert (found.state, found.stats.output_token_count, found.config.title) == (0, 7, "Sample")
