@@ -25,22 +25,24 @@ def put(tx: Transaction, experiment: int, program: pb.AlphaEvolveProgram) -> int
     head.ClearField("lock_token")
     completed = program.state == ProgramState.COMPLETED
     state = ProgramState.EVALUATING if completed else program.state
-    values = experiment, program.name, state, program.create_time.ToMicroseconds()
-    advanced = tx.run(
-        """INSERT INTO programs (experiment, name, state, created, head, failed, size)
-        VALUES (?, ?, ?, ?, ?, 0, 0) ON CONFLICT (name) DO UPDATE
-        SET state = excluded.state, created = excluded.created, head = excluded.head
-        WHERE state != ? AND state < ?""",
-        *values, head.SerializeToString(), ProgramState.COMPLETED, program.state,
-    )  # fmt: skip
+    content = program.content.SerializeToString() if program.content.files else b""
+    values = state, program.create_time.ToMicroseconds(), head.SerializeToString()
     tx.announce(experiment)
-    row_id: int = tx.value("SELECT id FROM programs WHERE name = ?", program.name)
-    if program.content.files:
-        content = program.content.SerializeToString()
-        if advanced:  # What was listed while a model was still writing need not be final.
-            tx.run("DELETE FROM sources WHERE program = ?", row_id)
-        if tx.run("INSERT OR IGNORE INTO sources VALUES (?, ?)", row_id, content):
-            tx.run("UPDATE programs SET size = ? WHERE id = ?", len(content), row_id)
+    if not (row := tx.row("SELECT id, state FROM programs WHERE name = ?", program.name)):
+        insert = """INSERT INTO programs (experiment, name, size, failed, state, created, head)
+            VALUES (?, ?, ?, 0, ?, ?, ?)"""
+        row_id = (
+            tx.execute(insert, (experiment, program.name, len(content), *values)).lastrowid or 0
+        )
+    else:
+        row_id = row["id"]
+        if row["state"] != ProgramState.COMPLETED and row["state"] < program.state:
+            change = "UPDATE programs SET state = ?, created = ?, head = ? WHERE id = ?"
+            tx.run(change, *values, row_id)
+            if content:  # What was listed while a model was still writing need not be final.
+                tx.run("DELETE FROM sources WHERE program = ?", row_id)
+    if content and tx.run("INSERT OR IGNORE INTO sources VALUES (?, ?)", row_id, content) and row:
+        tx.run("UPDATE programs SET size = ? WHERE id = ?", len(content), row_id)
     if completed:
         complete(tx, row_id, program.evaluation)
     return row_id
