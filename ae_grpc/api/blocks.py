@@ -1,6 +1,7 @@
 """Evolve blocks: the parts of a file that the search may change."""
 
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ae_grpc import v1alpha as pb
@@ -11,7 +12,7 @@ START = "EVOLVE-BLOCK-START"
 END = "EVOLVE-BLOCK-END"
 
 _MARKER = f"(?:{START}|{END})"
-_MARKED_LINE = re.compile(rf"^[^\n]*?{_MARKER}[^\n]*\n?", re.MULTILINE)
+_FROM_MARKER = re.compile(rf"{_MARKER}[^\n]*\n?")
 # How comments begin and end, in any language. Fortran's C and * count only in the first column.
 _OPENING = (
     r"[ \t]*(?:#+|//+|/\*+|--+|;+|%+|!+|<!--|\(\*|\{[-#]?|/-|#[=|]|<#|--\[\[|\*>|::|\.\.|['\\@⍝]"
@@ -41,13 +42,13 @@ def find_blocks(text: str) -> list[Block]:
     """Returns a file's blocks in order, or raises `MarkerError`."""
     blocks: list[Block] = []
     opened: int | None = None
-    for match in _MARKED_LINE.finditer(text):
-        if problem := _problem(match[0], opened is not None):
-            raise MarkerError(problem, text, match.start())
+    for start, end in _marked_lines(text):
+        if problem := _problem(text[start:end], opened is not None):
+            raise MarkerError(problem, text, start)
         if opened is None:
-            opened = match.end()
+            opened = end
         else:
-            blocks.append(Block(opened, match.start()))
+            blocks.append(Block(opened, start))
             opened = None
     if opened is not None:
         raise MarkerError("Evolve block started but not ended.", text, opened - 1)
@@ -66,6 +67,12 @@ def evolving_text(content: pb.AlphaEvolveProgramContent) -> str:
     return "\n".join(parts)
 
 
+def _marked_lines(text: str) -> Iterator[tuple[int, int]]:
+    """Yields each one's offsets. A pattern for the whole line would be far slower."""
+    for match in _FROM_MARKER.finditer(text):
+        yield text.rfind("\n", 0, match.start()) + 1, match.end()
+
+
 def _problem(line: str, in_block: bool) -> str:
     """Says what is wrong with a line that has a marker, with {} for the line's number."""
     marker = START if START in line else END
@@ -82,6 +89,8 @@ def _problem(line: str, in_block: bool) -> str:
 
 def has_markers(path: str, text: str) -> bool:
     """Whether a comment holds a marker. A test or a docstring that quotes one does not count."""
+    if not _FROM_MARKER.search(text):
+        return False
     language = language_of(path)
     if any(START in each or END in each for each in language.comments(text)):
         return True
@@ -91,7 +100,7 @@ def has_markers(path: str, text: str) -> bool:
 
 def has_marker_line(text: str) -> bool:
     """Whether a marker stands alone in what is a comment in some language."""
-    return any(_ALONE.fullmatch(line.rstrip()) for line in _MARKED_LINE.findall(text))
+    return any(_ALONE.fullmatch(text[start:end].rstrip()) for start, end in _marked_lines(text))
 
 
 def trim_markers(text: str) -> str:
