@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import itertools
 import random
 import statistics
 import time
@@ -19,6 +20,7 @@ from benchmarks.bench import launch, listening, report
 _Rate = Callable[[float], Awaitable[float]]
 
 _SECONDS = 24  # For each side of a comparison.
+_ROUNDS = 5
 _GET = "/ae_grpc.v1alpha.AlphaEvolveService/GetAlphaEvolveProgram"
 
 
@@ -67,9 +69,12 @@ async def _compare(endpoint: Endpoint, port: int, experiments: list[str]) -> Non
 
 async def _against(echoes: _Rate, what: str, ours: _Rate, turn: float) -> None:
     """The two take turns, as short as the work allows, since the machine's speed drifts."""
-    rounds = [(await echoes(turn), await ours(turn)) for _ in range(round(_SECONDS / turn))]
-    bare, rate = map(statistics.fmean, zip(*rounds, strict=True))
+    turns = [(await echoes(turn), await ours(turn)) for _ in range(round(_SECONDS / turn))]
+    bare, rate = map(statistics.fmean, zip(*turns, strict=True))
     report(what, rate, "a second", {"echo": bare})
+    ends = [round(len(turns) * each / _ROUNDS) for each in range(_ROUNDS + 1)]
+    rounds = [zip(*turns[start:end], strict=True) for start, end in itertools.pairwise(ends)]
+    print("      each round's share:", *(f"{sum(own) / sum(echo):.1%}" for echo, own in rounds))
 
 
 async def _delivered(client: AsyncClient) -> None:
