@@ -8,7 +8,7 @@ import pytest
 from ae_grpc import failure_of, make_evaluation, scores_of
 from ae_grpc import v1alpha as pb
 from ae_grpc.api.scores import PENALTIES
-from tests.support.samples import END, SEED, START, config, pareto, score, x_of
+from tests.support.samples import END, SEED, START, config, pareto, score, submission, x_of
 
 
 def seed_of(block, path="a.py", start=START, end=END):
@@ -53,6 +53,20 @@ def test_a_seed_repeats_a_run_across_a_restart_and_at_any_scale_of_scores(engine
         return texts(made)
 
     assert run(1) == run(1, restart_at=30) == run(2.0**20)
+
+
+def test_the_tuner_in_memory_makes_what_the_one_on_disk_would(engine):
+    def run(between):
+        name, made = engine.launch(config(61, 3), seed_of("x = 1.5 * 2.5 + 3 - 0.7\n")), []
+        while programs := engine.acquire(name, 3):
+            for each, text in zip(programs, texts(programs), strict=True):
+                engine.submit(name, submission(each, score(-abs(x_of(each.content) - 9))))
+                made.append(text)
+            between()
+        return made
+
+    assert len(kept := run(lambda: None)) == 60
+    assert run(engine.restart) == kept
 
 
 def test_the_search_climbs_where_32_bits_show_no_difference(engine):

@@ -1,7 +1,7 @@
 """What the search remembers: the islands, the Pareto front, and what the tuner has learnt."""
 
 import json
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ae_proxy.base.database import Connection, Transaction
 
@@ -51,13 +51,12 @@ def join_front(
     tx.run("INSERT INTO front VALUES (?, ?, ?)", program, experiment, json.dumps(scores))
 
 
-def tuner_state(db: Connection, experiment: int, base: int | None) -> Any:
+def tuner_state(db: Connection, experiment: int, base: int | None) -> str | None:
     """Returns None unless it is about the constants of this program. None stands for the seed."""
     query = "SELECT state FROM tuners WHERE experiment = ? AND base IS ?"
-    return json.loads(db.value(query, experiment, base) or "null")
+    state: str | None = db.value(query, experiment, base)
+    return state
 
 
-def save_tuner_state(tx: Transaction, experiment: int, base: int | None, state: object) -> None:
-    tx.run(
-        "REPLACE INTO tuners VALUES (?, ?, ?)", experiment, json.dumps(state, default=vars), base
-    )
+def save_tuner_state(tx: Transaction, experiment: int, base: int | None, state: str) -> None:
+    tx.run("REPLACE INTO tuners VALUES (?, ?, ?)", experiment, state, base)

@@ -1,6 +1,7 @@
 """The tuner at work on a stored experiment."""
 
 import functools
+import json
 from collections.abc import Sequence
 
 import cachetools
@@ -20,6 +21,10 @@ from ae_proxy.store import catalog
 _ATTEMPTS = 80
 _CHANGES_TO_NAME = 4
 _CANDIDATES_FOR_A_REWRITE = 40
+_EXPERIMENTS_IN_MEMORY = 64
+
+# By database and experiment, the last state that was saved and the tuner that it came from.
+_saved: cachetools.LRUCache[object, tuple[str, Tuner]] = cachetools.LRUCache(_EXPERIMENTS_IN_MEMORY)
 
 
 class Tuning:
@@ -76,7 +81,7 @@ class Tuning:
     def save(self) -> None:
         """Must follow the last `generate`."""
         if self._has_made:
-            search.save_tuner_state(self._tx, self._experiment.id, self._base, self._tuner)
+            _save(self._tx, self._experiment, self._base, self._tuner)
 
     @functools.cached_property
     def _best(self) -> int:
@@ -91,9 +96,8 @@ class Tuning:
 
     @functools.cached_property
     def _tuner(self) -> Tuner:
-        if state := search.tuner_state(self._tx, self._experiment.id, self._base):
-            return Tuner.restore(state)
-        return Tuner.of(_template(self._tx, self._experiment, self._base))
+        place = self._tx, self._experiment, self._base
+        return _load(*place) or Tuner.of(_template(*place))
 
     def _parent(self, program: int) -> Parent:
         if program not in self._parents:
@@ -119,14 +123,29 @@ def learn(
     tx: Transaction, experiment: Experiment, origin: candidates.Origin, score: float | None
 ) -> None:
     """A result for a rewrite that it has since left is of no more use."""
-    if state := search.tuner_state(tx, experiment.id, origin.base):
-        tuner, before = Tuner.restore(state), population.fitness(tx, experiment, origin.parent)
+    if tuner := _load(tx, experiment, origin.base):
+        before = population.fitness(tx, experiment, origin.parent)
         tuner.learn(_template(tx, experiment, origin.base), origin.move, score, before)
-        search.save_tuner_state(tx, experiment.id, origin.base, tuner)
+        _save(tx, experiment, origin.base, tuner)
+
+
+def _load(db: Connection, experiment: Experiment, base: int | None) -> Tuner | None:
+    """The tuner in memory is used once, and only if its state was not rolled back."""
+    if not (state := search.tuner_state(db, experiment.id, base)):
+        return None
+    saved = _saved.pop((db, experiment.id), None)
+    return saved[1] if saved and saved[0] == state else Tuner.restore(json.loads(state))
+
+
+def _save(tx: Transaction, experiment: Experiment, base: int | None, tuner: Tuner) -> None:
+    state = json.dumps(tuner, default=vars)
+    search.save_tuner_state(tx, experiment.id, base, state)
+    _saved[tx, experiment.id] = state, tuner
 
 
 @cachetools.cached(
-    cachetools.LRUCache(64), key=lambda _, experiment, base: (experiment.resource.name, base)
+    cachetools.LRUCache(_EXPERIMENTS_IN_MEMORY),
+    key=lambda _, experiment, base: (experiment.resource.name, base),
 )
 def _template(db: Connection, experiment: Experiment, base: int | None) -> Template:
     source = catalog.source_of(db, base or experiment.seed)
