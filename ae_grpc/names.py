@@ -65,7 +65,7 @@ class ResourceName(str):
 
     @property
     def location(self) -> str:
-        return self.split("/")[3]
+        return location_of(self)
 
 
 class LocationName(ResourceName):
@@ -118,6 +118,11 @@ def project_of(name: str) -> str:
     """Returns the project's ID or number, or "" if `name` is not under a project."""
     collection, _, rest = name.partition("/")
     return rest.partition("/")[0] if collection == "projects" else ""
+
+
+def location_of(name: str) -> str:
+    """Returns the location's ID, from a name that has been checked."""
+    return name.split("/", 4)[3]
 
 
 def experiment_of(name: str) -> str:

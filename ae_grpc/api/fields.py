@@ -7,6 +7,9 @@ from ae_grpc import v1alpha as pb
 
 ExperimentState = pb.AlphaEvolveExperiment.State
 ProgramState = pb.AlphaEvolveProgram.ProgramState
+for _enum in (ExperimentState, ProgramState):  # Or protobuf searches for the name at each use.
+    for _name, _number in _enum.items():
+        setattr(_enum, _name, _number)
 
 # The states in which an experiment has no more work to give.
 ENDED = frozenset({ExperimentState.COMPLETED, ExperimentState.FAILED})

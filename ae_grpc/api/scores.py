@@ -71,20 +71,19 @@ def failure_of(evaluation: pb.AlphaEvolveProgramEvaluation) -> str:
     for insight in evaluation.insights.insights:
         if insight.label == FAILURE_LABEL:
             return insight.text or "failed: no reason was given"
-    if not evaluation.scores.scores:
-        return "bad score: there are no scores"
     seen = set()
     for each in evaluation.scores.scores:
-        if not each.metric or each.metric in seen:
-            return f"bad score: the metric name {each.metric!r} is empty or used twice"
-        if not each.HasField("score"):
-            return f"bad score: {each.metric} has no value"
-        if not abs(each.score) < float("inf"):
-            return f"bad score: {each.metric} is {each.score} as a 32-bit float"
-        if each.score in PENALTIES:
-            return f"failed: the evaluator gave {each.metric} the penalty score"
-        seen.add(each.metric)
-    return ""
+        metric, score = each.metric, each.score
+        if not metric or metric in seen:
+            return f"bad score: the metric name {metric!r} is empty or used twice"
+        if not (score or each.HasField("score")):
+            return f"bad score: {metric} has no value"
+        if not math.isfinite(score):
+            return f"bad score: {metric} is {score} as a 32-bit float"
+        if score in PENALTIES:
+            return f"failed: the evaluator gave {metric} the penalty score"
+        seen.add(metric)
+    return "" if seen else "bad score: there are no scores"
 
 
 def covers(scores: Mapping[str, float], others: Mapping[str, float]) -> bool:

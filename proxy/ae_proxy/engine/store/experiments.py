@@ -2,12 +2,12 @@
 
 import sqlite3
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ae_grpc import v1alpha as pb
 from ae_grpc.api.fields import ExperimentState, seconds_in
 from ae_grpc.errors import NotFoundError
-from ae_grpc.names import EngineName, ExperimentName, LocationName, SessionName
+from ae_grpc.names import EngineName, LocationName, SessionName, location_of
 from ae_proxy.base.database import Connection, Transaction
 from ae_proxy.store import remains
 from ae_proxy.store.paging import PageRequest, page_by_id
@@ -20,8 +20,7 @@ _DEFAULT_DURATION = 24 * 3600
 _IDLE_TIMEOUTS = {"global": 2 * 3600, "us": 5 * 3600, "eu": 5 * 3600}
 
 
-@dataclass(frozen=True)
-class Experiment:
+class Experiment(NamedTuple):
     """An experiment at one moment.
 
     Attributes:
@@ -66,13 +65,12 @@ def _at(row: sqlite3.Row, now: float) -> Experiment:
     resource.failure_reason = row["failure"] or ""
     if row["stop"]:
         resource.stop.ParseFromString(row["stop"])
-    resource.stats.input_token_count = row["input_tokens"]
-    resource.stats.output_token_count = row["output_tokens"]
-    resource.stats.candidates_count = row["total"]
-    resource.stats.evaluated_candidates_count = row["completed"]
+    stats = resource.stats
+    stats.input_token_count, stats.output_token_count = row["input_tokens"], row["output_tokens"]
+    stats.candidates_count, stats.evaluated_candidates_count = row["total"], row["completed"]
     if resource.state == ExperimentState.RUNNING:
         run = resource.config.run_settings
-        ceiling = _IDLE_TIMEOUTS[ExperimentName(resource.name).location]
+        ceiling = _IDLE_TIMEOUTS[location_of(row["name"])]
         idle = seconds_in(run.idle_timeout) or ceiling
         duration = seconds_in(run.max_duration) or _DEFAULT_DURATION
         pauses, ends = row["active"] + min(idle, ceiling), row["started"] + duration
