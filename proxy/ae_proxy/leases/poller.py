@@ -132,7 +132,9 @@ class Poller:
             experiment = experiments.by_id(self._db.read, self._id)
         except NotFoundError:
             return None  # It was deleted, as those who wait find out too.
-        if (short := self._wanted - (covered := self.taking + self.available)) <= 0:
+        # Those being taken may count twice, which delays a poll and never causes one too many.
+        covered = self.taking + candidates.count(self._db.read, self._id, free=True)
+        if (short := self._wanted - covered) <= 0:
             self._covered = covered
             return _RECHECK
         if (wait := self._due_in(experiment)) > 0:

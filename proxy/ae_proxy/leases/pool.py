@@ -58,9 +58,8 @@ class Pool:
             """Every waiting worker asks after each commit, and most ask alike."""
             return self._db.read.remember(wanted, lambda: self._matching(labels, excluded))
 
-        with contextlib.closing(
-            _Visit(self._queue, self._roster, self._sees, find, terms, address)
-        ) as visit:
+        visit = _Visit(self._queue, self._roster, self._sees, find, terms, address)
+        with contextlib.closing(visit):
             visit.update()
             # Only the head of a line watches for news. One who is set aside would hold others up.
             line = object() if visit.set_aside() else (own_token().id, wanted)
@@ -91,11 +90,10 @@ class Pool:
             work, poller = offer
             return work.leased + poller.taking, self._served.get(work.experiment.id, 0)
 
-        while not (
-            ready := [each for each in visit.update() if each.work.free > each.poller.taking]
-        ):
+        while True:
+            if ready := [each for each in visit.update() if each.work.free > each.poller.taking]:
+                return min(ready, key=place).work.experiment
             await self._db.signals.wait(self._db.signals.next(ANY_TOPIC), _RECHECK)
-        return min(ready, key=place).work.experiment
 
     async def _take(
         self, experiment: Experiment, terms: Terms, address: str
@@ -133,10 +131,9 @@ class _Visit:
         if (found := self._find()) is not self._found:
             offers = {}
             for work in found:
-                if self._sees(work.experiment.name) and self._attend(work.experiment.id):
-                    offers[work.experiment.id] = _Offer(
-                        work, self._queue.poller_of(work.experiment)
-                    )
+                each = work.experiment
+                if self._sees(each.name) and self._attend(each.id):
+                    offers[each.id] = _Offer(work, self._queue.poller_of(each))
             self._move_demand(offers)
             self._found = found if len(offers) == len(found) else None
         return self._offers.values()

@@ -66,11 +66,8 @@ class LeaseQueue:
             while True:
                 news = self._db.signals.next(experiment.id)
                 experiment = experiments.by_id(self._db.read, experiment.id)
-                if (
-                    poller.available >= terms.count
-                    or poller.polled_at > arrived
-                    or poller.is_settled()
-                ):
+                enough = poller.available >= terms.count
+                if enough or poller.polled_at > arrived or poller.is_settled():
                     break
                 await self._db.signals.wait(news)
             ready = hands_out(experiment) and poller.available

@@ -31,9 +31,8 @@ def put(tx: Transaction, experiment: int, program: pb.AlphaEvolveProgram) -> int
     if not (row := tx.row("SELECT id, state FROM programs WHERE name = ?", program.name)):
         insert = """INSERT INTO programs (experiment, name, size, failed, state, created, head)
             VALUES (?, ?, ?, 0, ?, ?, ?)"""
-        row_id = (
-            tx.execute(insert, (experiment, program.name, len(content), *values)).lastrowid or 0
-        )
+        tx.run(insert, experiment, program.name, len(content), *values)
+        row_id: int = tx.value("SELECT last_insert_rowid()")
     else:
         row_id = row["id"]
         if row["state"] != ProgramState.COMPLETED and row["state"] < program.state:

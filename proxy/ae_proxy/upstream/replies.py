@@ -31,6 +31,7 @@ _UNREADABLE = (
     SystemError,  # From protobuf's C code, for a lone surrogate in a key.
     json_format.ParseError,
 )
+_PACKAGE = pb.Session.DESCRIPTOR.file.package
 _LARGE = 3e38  # Near the end of a 32-bit float's range, which protobuf's parser checks.
 # Without these fields a score would pass for zero, and a program for one with less code. So the
 # loss of one takes the message around it too. A program without files is then read again.
@@ -89,13 +90,11 @@ def _fields_of(kind: Descriptor) -> dict[str, _Field]:
     fields, sample = {}, message_factory.GetMessageClass(kind)()
     for each in kind.fields:
         inner, enum = each.message_type, each.enum_type
-        own = inner and inner.file.package == pb.Session.DESCRIPTOR.file.package
+        own = inner and inner.file.package == _PACKAGE and not inner.GetOptions().map_entry
         fields[each.name] = fields[each.json_name] = _Field(
             each.name,
             repeated=hasattr(getattr(sample, each.name), "append"),
-            vital=_VITAL.get(inner.name, set())
-            if inner and own and not inner.GetOptions().map_entry
-            else None,
+            vital=_VITAL.get(inner.name, set()) if inner and own else None,
             plain={each.TYPE_STRING: str, each.TYPE_FLOAT: float}.get(each.type),
             numbers={value.name: value.number for value in enum.values} if enum else {},
         )
@@ -110,8 +109,9 @@ def _read(document: dict[str, Any], message: Message, odd: list[str]) -> set[str
             continue
         # One value may stand for a list, and a list of one for the value.
         values = value if isinstance(value, list) else [value]
+        fits = field.repeated or len(values) == 1
         for each in values:
-            if not ((field.repeated or len(values) == 1) and _add(each, message, field, odd)):
+            if not (fits and _add(each, message, field, odd)):
                 lost.add(field.name)
     odd += lost
     return lost
