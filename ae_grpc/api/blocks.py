@@ -1,7 +1,6 @@
 """Evolve blocks: the parts of a file that the search may change."""
 
 import re
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from ae_grpc import v1alpha as pb
@@ -67,10 +66,10 @@ def evolving_text(content: pb.AlphaEvolveProgramContent) -> str:
     return "\n".join(parts)
 
 
-def _marked_lines(text: str) -> Iterator[tuple[int, int]]:
-    """Yields each one's offsets. A pattern for the whole line would be far slower."""
-    for match in _FROM_MARKER.finditer(text):
-        yield text.rfind("\n", 0, match.start()) + 1, match.end()
+def _marked_lines(text: str) -> list[tuple[int, int]]:
+    """Returns each one's offsets. A pattern for the whole line would be far slower."""
+    marks = _FROM_MARKER.finditer(text)
+    return [(text.rfind("\n", 0, each.start()) + 1, each.end()) for each in marks]
 
 
 def _problem(line: str, in_block: bool) -> str:

@@ -1,5 +1,7 @@
 """Reading and filling the messages' fields: states, times, and a program's files."""
 
+from pathlib import PurePosixPath
+
 from google.protobuf.duration_pb2 import Duration
 from google.protobuf.timestamp_pb2 import Timestamp
 
@@ -55,7 +57,7 @@ def layout_problem(content: pb.AlphaEvolveProgramContent) -> str:
         escapes = {"", ".", ".."} & set(path.split("/")) or "\\" in path or path[1:2] == ":"
         if escapes or not path.isprintable() or len(path) > MAX_PATH:
             return f"{path[:MAX_PATH]!r} is not a plain relative path"
-    taken = {path.rsplit("/", up + 1)[0] for path in paths for up in range(path.count("/"))}
+    taken = {str(folder) for path in paths for folder in PurePosixPath(path).parents}
     for path in paths:
         if path in taken:
             return f"the path {path!r} is used twice"
