@@ -39,6 +39,7 @@ class Poller:
     Attributes:
         turns: The queues of waiting workers, by the states that end their wait. Only a queue's
             head watches for news.
+        taking: How many candidates are asked for by leases that are not on disk yet.
         error: What the latest poll met, if it failed.
         polled_at: When the latest poll ended.
     """
@@ -63,14 +64,16 @@ class Poller:
         self._failing_time = 0.0  # The part of the idle time that errors explain.
         self._stalled = False
         self._polling = False
+        self._covered = math.inf  # The demand that can be met without another pass.
         self._announced = False  # Upstream has said that one is ready, since the last poll began.
         self.turns: defaultdict[frozenset[int], asyncio.Lock] = defaultdict(asyncio.Lock)
+        self.taking = 0
         self.error: ApiError | None = None
         self.polled_at = -math.inf
 
     @contextlib.contextmanager
     def wanting(self, count: int) -> Iterator[None]:
-        """Adds to the demand for a while. A negative count takes from it."""
+        """Adds to the demand for a while."""
         self.want(count)
         try:
             yield
@@ -85,6 +88,11 @@ class Poller:
     @property
     def is_wanted(self) -> bool:
         return self._wanted > 0
+
+    @property
+    def available(self) -> int:
+        """The free candidates that nobody is taking."""
+        return max(0, candidates.count(self._db.read, self._id, free=True) - self.taking)
 
     @property
     def idle_time(self) -> float:
@@ -110,18 +118,24 @@ class Poller:
 
     def want(self, change: int) -> None:
         self._wanted += change
-        if change > 0:
+        if 0 < self._wanted <= change:
             self._supervisor.start("poller", self._one_pass, key=self._id, wake_on=self._id)
+        if self._wanted > self._covered:
+            self._covered = math.inf
             self._db.signals.notify(self._id)
 
     async def _one_pass(self) -> float | None:
+        self._covered = math.inf  # More demand changes nothing while it polls, or waits to.
         if self._wanted <= 0:
             return None
         try:
             experiment = experiments.by_id(self._db.read, self._id)
         except NotFoundError:
             return None  # It was deleted, as those who wait find out too.
-        if (short := self._wanted - candidates.count(self._db.read, self._id, free=True)) <= 0:
+        # Those being taken may count twice, which delays a poll and never causes one too many.
+        covered = self.taking + candidates.count(self._db.read, self._id, free=True)
+        if (short := self._wanted - covered) <= 0:
+            self._covered = covered
             return _RECHECK
         if (wait := self._due_in(experiment)) > 0:
             return wait

@@ -1,7 +1,7 @@
 """What the search remembers: the islands, the Pareto front, and what the tuner has learnt."""
 
 import json
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ae_proxy.base.database import Connection, Transaction
 
@@ -17,6 +17,12 @@ def leaders(db: Connection, experiment: int, island: int, most: int) -> list[Mem
     query = """SELECT score, program, children FROM members WHERE experiment = ? AND island = ?
         ORDER BY score DESC, program DESC LIMIT ?"""
     return [Member(*row) for row in db.rows(query, experiment, island, most)]
+
+
+def score_of(db: Connection, program: int, metric: str) -> float | None:
+    query = "SELECT score FROM scores WHERE program = ? AND metric = ?"
+    score: float | None = db.value(query, program, metric)
+    return score
 
 
 def add_member(tx: Transaction, experiment: int, island: int, program: int, score: float) -> None:
@@ -45,13 +51,12 @@ def join_front(
     tx.run("INSERT INTO front VALUES (?, ?, ?)", program, experiment, json.dumps(scores))
 
 
-def tuner_state(db: Connection, experiment: int, base: int | None) -> Any:
+def tuner_state(db: Connection, experiment: int, base: int | None) -> str | None:
     """Returns None unless it is about the constants of this program. None stands for the seed."""
     query = "SELECT state FROM tuners WHERE experiment = ? AND base IS ?"
-    return json.loads(db.value(query, experiment, base) or "null")
+    state: str | None = db.value(query, experiment, base)
+    return state
 
 
-def save_tuner_state(tx: Transaction, experiment: int, base: int | None, state: object) -> None:
-    tx.run(
-        "REPLACE INTO tuners VALUES (?, ?, ?)", experiment, json.dumps(state, default=vars), base
-    )
+def save_tuner_state(tx: Transaction, experiment: int, base: int | None, state: str) -> None:
+    tx.run("REPLACE INTO tuners VALUES (?, ?, ?)", experiment, state, base)
