@@ -37,6 +37,7 @@ class Objection(NamedTuple):
 Judge = Callable[
     [Transaction, Experiment, str, str, pb.AlphaEvolveProgramEvaluation], Objection | None
 ]
+_RESULTS_AT_ONCE = 100  # In one commit, for which every other call waits.
 _Fate = tuple[pb.Submission.State.ValueType, ApiError | None]
 
 
@@ -54,15 +55,19 @@ class Intake:
         measured: bool,
         judge: Judge | None = None,
     ) -> list[pb.Receipt]:
-        """Stores a batch in one commit. A bad entry does not cost the others their place."""
+        """Stores a batch. A bad entry does not cost the others their place."""
         if len(results) > MAX_BATCH:
             raise InvalidArgumentError(
                 f"A batch holds up to {MAX_BATCH} results; got {len(results)}."
             )
         began = time.time_ns()
-        receipts = await self._db.write(
-            lambda tx: [self._record(tx, experiment, result, measured, judge) for result in results]
-        )
+
+        def record(tx: Transaction, some: Sequence[pb.Result]) -> list[pb.Receipt]:
+            return [self._record(tx, experiment, result, measured, judge) for result in some]
+
+        receipts: list[pb.Receipt] = []
+        for first in range(0, len(results) or 1, _RESULTS_AT_ONCE):
+            receipts += await self._db.run(record, results[first : first + _RESULTS_AT_ONCE])
         self._traces.recorded(receipts, began)
         return receipts
 
