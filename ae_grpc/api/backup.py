@@ -23,6 +23,9 @@ DATABASES = {"proxy.db": 4, "engine.db": 4}  # Each with the newest format that 
 _MANIFEST = "ae-backup.json"
 _TOKEN = "token"
 _CHUNK_BYTES = 1 << 20
+# A commit of the proxy's waits for whatever else the disk has to write or free. So a backup syncs
+# this much at a time, and never leaves it more.
+_STEP_BYTES = 4 << 20
 _SPARE_BYTES = 64 << 20  # Of the disk, for the proxy's own writes.
 # What `zipfile` and `json` raise for bytes that are not as they were written.
 _DAMAGE = (
@@ -70,6 +73,8 @@ class Snapshot:
                     if each.name in DATABASES:
                         _check(each)
                 yield from filter(None, _zipped(files))
+                for each in files:
+                    _shrink_away(each)
         except (sqlite3.Error, OSError) as error:
             raise FailedPreconditionError(f"Cannot back up the state: {error}.") from None
 
@@ -81,13 +86,23 @@ class Snapshot:
                 f"A backup needs {needed >> 20} MiB in {folder.parent}, and {free >> 20} are free."
             )
         for path, reader in self._readers.items():
-            with contextlib.closing(sqlite3.connect(folder / path.name)) as copy:
-                # A copy that is never synced takes less of the disk's time from the proxy.
-                copy.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
-                reader.backup(copy)
+            _copy(reader, folder / path.name)
         if self._token:
             (folder / _TOKEN).write_bytes(self._token)
         return sorted(folder.iterdir())
+
+
+def _copy(reader: sqlite3.Connection, path: Path) -> None:
+    with path.open("wb") as file, contextlib.closing(sqlite3.connect(path)) as copy:
+        copy.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
+        reader.backup(copy, pages=_STEP_BYTES // 4096, progress=lambda *_: _sync(file))
+
+
+def _shrink_away(path: Path) -> None:
+    with path.open("r+b") as file:
+        for size in reversed(range(0, path.stat().st_size, 4 * _STEP_BYTES)):
+            file.truncate(size)
+            _sync(file)
 
 
 @contextlib.contextmanager
@@ -100,7 +115,14 @@ def writing(file: Path) -> Iterator[Callable[[bytes], object]]:
     descriptor, draft = tempfile.mkstemp(prefix=".ae-backup-", dir=file.parent)
     try:
         with os.fdopen(descriptor, "wb") as stream:
-            yield stream.write
+
+            def write(data: bytes) -> None:
+                steps = stream.tell() // _STEP_BYTES
+                stream.write(data)
+                if stream.tell() // _STEP_BYTES > steps:
+                    _sync(stream)
+
+            yield write
             _sync(stream)
         Path(draft).replace(file)
         _sync_folder(file.parent)
