@@ -1,9 +1,10 @@
 """The local engine as an `Upstream`: it routes each request to the function that serves it."""
 
+import functools
 import time
 from collections.abc import Callable, Sequence, Set
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from google.protobuf.message import Message
 
@@ -35,7 +36,6 @@ _READS: dict[type[Message], Callable[[Connection, Any, Context], Any]] = {
     pb.GetAlphaEvolveProgramRequest: programs.get,
     pb.ListAlphaEvolveProgramsRequest: programs.list_all,
     pb.ListAttemptsRequest: attempts.list_all,
-    pb.SummarizeAttemptsRequest: attempts.summarize,
 }
 _WRITES: dict[type[Message], Callable[[Transaction, Any, Context], Any]] = {
     pb.CreateSessionRequest: sessions.create,
@@ -87,7 +87,10 @@ class LocalEngine:
             raise FailedPreconditionError(f"The location {location!r} is not supported.")
         context = self._now()
         response: M
-        if read := _READS.get(type(request)):
+        if isinstance(request, pb.SummarizeAttemptsRequest):  # It reads every attempt.
+            summary = functools.partial(attempts.summarize, request=request, context=context)
+            response = cast("M", await self._db.read_in_thread(summary))
+        elif read := _READS.get(type(request)):
             response = read(self._db.read, request, context)
             self._show_pauses(response)
         elif write := _WRITES.get(type(request)):

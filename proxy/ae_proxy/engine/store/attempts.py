@@ -11,9 +11,8 @@ from ae_proxy.store.paging import page_by_id
 
 Outcome = pb.Attempt.Outcome
 
-_ALL = """SELECT a.*, p.name AS name, (SELECT name FROM programs WHERE id = parent) AS parent_name,
-    {} AS text FROM attempts a JOIN programs p ON p.id = a.program"""
-_TEXT = "(SELECT text FROM transcripts WHERE attempt = a.id)"
+_ALL = """SELECT a.*, p.name AS name, (SELECT name FROM programs WHERE id = parent) AS parent_name
+    FROM attempts a JOIN programs p ON p.id = a.program"""
 _AS_STORED = ("generator", "kind", "input_tokens", "output_tokens", "outcome", "problem")
 
 
@@ -59,9 +58,19 @@ def recent(db: Connection, experiment: int, most: int) -> list[Result]:
 def page(
     db: Connection, request: pb.ListAttemptsRequest, experiment: int
 ) -> tuple[list[pb.Attempt], str]:
-    query = _ALL.format("NULL" if request.omit_text else _TEXT)
+    texts: dict[int, bytes] = {}
+
+    def size_of(row: sqlite3.Row) -> int:
+        """A transcript is read only once the page has come to it."""
+        query = "SELECT text FROM transcripts WHERE attempt = ?"
+        stored = None if request.omit_text else db.value(query, row["id"])
+        texts[row["id"]] = zlib.decompress(stored) if stored else b""
+        return len(texts[row["id"]]) + len(row["problem"]) + 500
+
+    # Given the experiment too, SQLite would look for one program's among all of its attempts.
+    scope = 0 if request.program.startswith(f"{request.parent}/") else experiment
     rows, token = page_by_id(
-        db, request, query, size_of=_size_of, experiment=experiment, name=request.program
+        db, request, _ALL, size_of=size_of, experiment=scope, name=request.program
     )
     found = []
     for row in rows:
@@ -72,7 +81,7 @@ def page(
             create_time=timestamp(row["created"]),
             **{name: row[name] for name in _AS_STORED},
         )
-        attempt.MergeFromString(zlib.decompress(row["text"]) if row["text"] else b"")
+        attempt.MergeFromString(texts[row["id"]])
         found.append(attempt)
     return found, token
 
@@ -86,7 +95,3 @@ def by_generator(db: Connection, experiment: int) -> list[pb.GeneratorRecord]:
         total(seconds) AS seconds FROM attempts WHERE experiment = ? GROUP BY generator"""
     rows = map(dict, db.rows(query, experiment))
     return [pb.GeneratorRecord(duration=duration(row.pop("seconds")), **row) for row in rows]
-
-
-def _size_of(row: sqlite3.Row) -> int:
-    return len(zlib.decompress(row["text"]) if row["text"] else b"") + len(row["problem"]) + 500
