@@ -1,9 +1,8 @@
-"""Nicknames: finding things by the names that people use, and showing them in JSON."""
+"""Finding things by the names that people use, and showing them in JSON."""
 
 import contextlib
 import functools
 import hashlib
-import random
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,29 +12,15 @@ from google.protobuf.message import Message
 
 from ae_grpc import v1alpha as pb
 from ae_grpc.api.labels import Labels
+from ae_grpc.api.nicknames import nickname as nickname
 from ae_grpc.api.scores import measured_scores
 from ae_grpc.api.text import printable, shortened
 from ae_grpc.client.aio import AsyncClient
 from ae_grpc.client.retrying import Notify
 from ae_grpc.errors import ApiError, Error, NotFoundError
 from ae_grpc.names import ANY, ExperimentName, ProgramName, SessionName, id_of
-from ae_grpc.results.ranking import every_program
 
 _Name = TypeVar("_Name", bound=str)
-
-
-@functools.lru_cache(maxsize=1024)
-def nickname(name: str) -> str:
-    """Returns two words that depend on the name alone, and are those that Google's CLI shows."""
-    import coolname  # It takes a while to load its words.
-
-    coolname.replace_random(
-        random.Random(int.from_bytes(hashlib.sha256(name.encode()).digest()[:8]))
-    )
-    try:
-        return f"{'prog' if '/alphaEvolvePrograms/' in name else 'exp'}-{coolname.generate_slug(2)}"
-    finally:
-        coolname.replace_random(None)
 
 
 async def list_experiments(
@@ -166,10 +151,14 @@ async def find_program(client: AsyncClient, wanted: str, experiment: str = "") -
 
 
 async def _program_in(client: AsyncClient, experiment: str, wanted: str) -> str | None:
-    if wanted.isascii() and wanted.isdecimal():  # This spares a look at every program.
+    if wanted.isascii() and wanted.isdecimal():  # This needs no list from upstream.
         name = ProgramName.under(experiment, wanted)
         return (await client.get_program(name, allow_stale=True)).name
-    programs = every_program(client, experiment, allow_stale=True)
+    if not wanted:
+        return None
+    programs = client.list_programs(
+        experiment, nickname=wanted, omit_content=True, allow_stale=True
+    )
     return _only(wanted, [each.name async for each in programs])
 
 

@@ -335,6 +335,8 @@ class ListAlphaEvolveProgramsRequest(google.protobuf.message.Message):
     ORDER_BY_FIELD_NUMBER: builtins.int
     ALLOW_STALE_FIELD_NUMBER: builtins.int
     OMIT_CONTENT_FIELD_NUMBER: builtins.int
+    OLDEST_FIRST_FIELD_NUMBER: builtins.int
+    NICKNAME_FIELD_NUMBER: builtins.int
     parent: builtins.str
     """The experiment."""
     page_size: builtins.int
@@ -356,6 +358,10 @@ class ListAlphaEvolveProgramsRequest(google.protobuf.message.Message):
     """If upstream cannot answer, list what the proxy has stored."""
     omit_content: builtins.bool
     """Leave out the source code."""
+    oldest_first: builtins.bool
+    """List the oldest first, and give them the ties in `order_by`."""
+    nickname: builtins.str
+    """Only the program with this ID, or else those with this nickname, with or without its `prog-`."""
     def __init__(
         self,
         *,
@@ -366,8 +372,10 @@ class ListAlphaEvolveProgramsRequest(google.protobuf.message.Message):
         order_by: builtins.str = ...,
         allow_stale: builtins.bool = ...,
         omit_content: builtins.bool = ...,
+        oldest_first: builtins.bool = ...,
+        nickname: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["allow_stale", b"allow_stale", "omit_content", b"omit_content", "order_by", b"order_by", "page_size", b"page_size", "page_token", b"page_token", "parent", b"parent", "state_filter", b"state_filter"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["allow_stale", b"allow_stale", "nickname", b"nickname", "oldest_first", b"oldest_first", "omit_content", b"omit_content", "order_by", b"order_by", "page_size", b"page_size", "page_token", b"page_token", "parent", b"parent", "state_filter", b"state_filter"]) -> None: ...
 
 global___ListAlphaEvolveProgramsRequest = ListAlphaEvolveProgramsRequest
 

@@ -39,6 +39,8 @@ OF_THE_PROXY = {
     "ours only: ListAlphaEvolveExperimentsResponse.unreachable",
     "ours only: GetAlphaEvolveProgramRequest.allowStale",
     "ours only: ListAlphaEvolveProgramsRequest.allowStale",
+    "ours only: ListAlphaEvolveProgramsRequest.nickname",
+    "ours only: ListAlphaEvolveProgramsRequest.oldestFirst",
     "ours only: ListAlphaEvolveProgramsRequest.omitContent",
 }
 # The schema lists single states, yet describes expressions with OR, which need free text.

@@ -139,16 +139,23 @@ def list_programs(
     *,
     state: str = "",
     order_by: str = "",
+    oldest_first: bool = False,
+    nickname: str = "",
     omit_content: bool = False,
     allow_stale: bool = False,
     page_size: int = 0,
     timeout: Seconds = None,
 ) -> Call[Iterable[pb.AlphaEvolveProgram]]:
-    """Iterates over programs: newest first, or in an order such as `"accuracy desc"`."""
+    """Iterates over programs: newest first, or in an order such as `"accuracy desc"`.
+
+    With a `nickname`, or an ID, there are only those that have it.
+    """
     request = pb.ListAlphaEvolveProgramsRequest(
         parent=experiment,
         state_filter=state,
         order_by=order_by,
+        oldest_first=oldest_first,
+        nickname=nickname,
         omit_content=omit_content,
         allow_stale=allow_stale,
         page_size=page_size,

@@ -140,13 +140,10 @@ class ExperimentCache:
     async def evict(self) -> float:
         """One pass of dropping the oldest source code. Scores and lineage always stay."""
         for each in experiments.with_sources(self._db.read):
-            with contextlib.suppress(ApiError):
-                while (
-                    excess := experiments.source_bytes(self._db.read) - self._settings.cache_bytes
-                ) > 0:
-                    await self.get(each.name)  # Raises unless upstream still has it.
-                    if not await self._db.run(experiments.drop_oldest_sources, each.id, excess):
-                        break
+            excess = experiments.source_bytes(self._db.read) - self._settings.cache_bytes
+            if excess > 0:
+                with contextlib.suppress(ApiError):
+                    await self._evict_from(each, excess)
         return self._settings.eviction_interval
 
     async def read_changed(self) -> float:
@@ -157,6 +154,15 @@ class ExperimentCache:
                 with contextlib.suppress(ApiError):
                     await self.get(name)
         return self._settings.spending_interval
+
+    async def _evict_from(self, experiment: Experiment, excess: int) -> None:
+        oldest = await self._db.read_in_thread(
+            lambda db: experiments.oldest_sources(db, experiment.id, excess)
+        )
+        programs, more = iter(oldest), bool(oldest)
+        while more:
+            await self.get(experiment.name)  # Raises unless upstream still has it.
+            more = await self._db.run(experiments.drop_sources, programs)
 
     def _drop(self, tx: Transaction, experiment: Experiment) -> None:
         owners.keep_usage(tx, experiment)

@@ -1,6 +1,7 @@
 """The program cache. A completed program never changes, so it is fetched once."""
 
 import asyncio
+import collections
 import contextlib
 from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass
@@ -13,11 +14,13 @@ from ae_grpc.api.ordering import parse_order
 from ae_grpc.api.scores import read_scoring
 from ae_grpc.errors import ApiError, NotFoundError
 from ae_grpc.names import ExperimentName, ProgramName, id_of
-from ae_proxy.base.database import Database, Transaction
+from ae_proxy.base.database import Connection, Database, Transaction
 from ae_proxy.base.tasks import Tasks
+from ae_proxy.base.turns import in_turns
 from ae_proxy.cache.experiments import ExperimentCache
 from ae_proxy.cache.joined_files import looks_joined, split_joined
-from ae_proxy.store import catalog, experiments, submissions
+from ae_proxy.cache.nicknames import Nicknames
+from ae_proxy.store import catalog, experiments, listing, submissions
 from ae_proxy.store.experiments import Experiment
 from ae_proxy.store.submissions import PENDING
 from ae_proxy.telemetry.metrics import Metrics
@@ -25,6 +28,7 @@ from ae_proxy.upstream.gateway import Gateway
 
 _FETCHES_AT_ONCE = 16
 _RECENT_BYTES = 32 << 20
+_BYTES_AT_ONCE = 1 << 20  # Of programs in one commit, for which every other call waits.
 _PAGE_SIZE = 100  # Google has not published its largest page. Its own clients use this.
 
 
@@ -37,6 +41,7 @@ class ProgramCache:
     _metrics: Metrics
 
     def __post_init__(self) -> None:
+        self.nicknames = Nicknames(self._db)
         self._fetching = asyncio.Semaphore(_FETCHES_AT_ONCE)
         # In memory, since a query releases the GIL, which slows a busy server by a quarter.
         self._recent = cachetools.FIFOCache[str, pb.AlphaEvolveProgram](_RECENT_BYTES, _footprint)
@@ -61,7 +66,15 @@ class ProgramCache:
         if strict:
             wanted = [key.metric for key in parse_order(request.order_by)]
             experiments.require_metrics(self._db.read, experiment, wanted)
-        page = catalog.list_programs(self._db.read, experiment.id, request)
+        among = None
+        if request.nickname:
+            among = await self.nicknames.find(experiment, request.nickname)
+
+        def read(db: Connection) -> pb.ListAlphaEvolveProgramsResponse:
+            return listing.list_programs(db, experiment.id, request, among)
+
+        may_be_long = request.order_by or request.state_filter
+        page = await self._db.read_in_thread(read) if may_be_long else read(self._db.read)
         if not request.omit_content:
             await self.add_sources(
                 experiment, page.alpha_evolve_programs, allow_stale=request.allow_stale
@@ -138,9 +151,15 @@ class ProgramCache:
     async def store(
         self, experiment: Experiment, programs: Sequence[pb.AlphaEvolveProgram]
     ) -> None:
-        await self._db.write(
-            lambda tx: [put(tx, experiment, each) for each in programs], sync=False
-        )
+        def put_some(tx: Transaction) -> None:
+            room = _BYTES_AT_ONCE
+            while waiting and room > 0:
+                put(tx, experiment, program := waiting.popleft())
+                room -= program.ByteSize()
+
+        waiting = collections.deque(programs)
+        while waiting:
+            await self._db.write(put_some, sync=False)
 
     def _lacks(
         self, experiment: int, stats: pb.AlphaEvolveExperimentStats | None, results_only: bool
@@ -221,7 +240,7 @@ class ProgramCache:
             bare[name].content.CopyFrom(fetched.content)
 
     async def _split(self, programs: Iterable[pb.AlphaEvolveProgram]) -> None:
-        for program in programs:
+        async for program in in_turns(programs):
             if looks_joined(program.content):
                 found = await self._experiments.find(ExperimentName.within(program.name))
                 experiment = await self.with_scoring(found)

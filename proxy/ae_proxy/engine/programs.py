@@ -16,7 +16,7 @@ from ae_proxy.engine.search import population
 from ae_proxy.engine.store import candidates, experiments
 from ae_proxy.engine.store.experiments import Experiment
 from ae_proxy.engine.tuning import generator
-from ae_proxy.store import catalog
+from ae_proxy.store import catalog, listing
 
 
 def create_seed(
@@ -71,7 +71,7 @@ def get(
 def list_all(
     db: Connection, request: pb.ListAlphaEvolveProgramsRequest, context: Context
 ) -> pb.ListAlphaEvolveProgramsResponse:
-    return catalog.list_programs(db, experiments.load(db, request.parent, context.now).id, request)
+    return listing.list_programs(db, experiments.load(db, request.parent, context.now).id, request)
 
 
 def _check_scores(evaluation: pb.AlphaEvolveProgramEvaluation) -> None:

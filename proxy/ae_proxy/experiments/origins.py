@@ -1,9 +1,8 @@
 """Going on from an earlier run: what is taken over, and the lineage across runs."""
 
-import asyncio
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ae_grpc import v1alpha as pb
@@ -25,9 +24,10 @@ from ae_grpc.names import ExperimentName, ProgramName
 from ae_proxy.base.database import Database
 from ae_proxy.cache.experiments import ExperimentCache
 from ae_proxy.cache.programs import ProgramCache
+from ae_proxy.experiments.descent import Descent
 from ae_proxy.experiments.progress import Progress
 from ae_proxy.experiments.variety import most_varied
-from ae_proxy.store import catalog, experiments
+from ae_proxy.store import experiments
 from ae_proxy.store.experiments import Experiment
 from ae_proxy.store.paging import page_size_of
 from ae_proxy.upstream import Steerable
@@ -35,7 +35,6 @@ from ae_proxy.upstream import Steerable
 _USUAL_PROGRAMS = 6
 _MAX_PROGRAMS = 20
 _POOL = 200  # The best, among which the varied are sought.
-_MAX_LINE = 1000  # Ancestors of one program that are handed on, besides the first seed.
 # Characters. Google puts the context into every prompt, and bills for it each time.
 _MAX_CONTEXT = 20_000
 
@@ -65,14 +64,16 @@ class Origins:
         pool = [e.program for e in best.programs if upstream_scores(e.program)[metric] >= floor]
         if first := await self._verified_first(experiment, best.programs[0].program.name):
             pool = [first, *(each for each in pool if each.name != first.name)]
-        chosen = await asyncio.to_thread(
-            most_varied, pool, min(count or _USUAL_PROGRAMS, _MAX_PROGRAMS)
-        )
-        lines = (_shortened([*self._line(experiment, each.name)]) for each in chosen)
+        chosen = await most_varied(pool, min(count or _USUAL_PROGRAMS, _MAX_PROGRAMS))
+        descent = Descent(self._db.read, experiment)
+        ancestors: dict[str, pb.MeasuredProgram] = {}
+        for each in chosen:
+            line = await descent.shortened_line(each.name)
+            ancestors |= {ancestor.program.name: ancestor for ancestor in line}
         return pb.Origin(
             experiment=experiment.name,
             programs=[with_measurements(each, scoring) for each in chosen],
-            ancestors={each.program.name: each for line in lines for each in line}.values(),
+            ancestors=ancestors.values(),
             base=base,
             task_version=experiment.task_version,
             verified=first is not None,
@@ -94,8 +95,9 @@ class Origins:
         """A page's token is the name of its first program."""
         name, size = ExperimentName.within(ProgramName(request.name)), page_size_of(request)
         await self._progress.summary(name, allow_stale=request.allow_stale)
-        line = self._line(await self._experiments.find(name), request.page_token or request.name)
-        if not (page := [*itertools.islice(line, size + 1)]):
+        descent = Descent(self._db.read, await self._experiments.find(name))
+        line = itertools.islice(descent.names(request.page_token or request.name), size + 1)
+        if not (page := await descent.measured(line)):
             raise NotFoundError(f"There is no program {request.page_token[:300] or request.name}.")
         token = page.pop().program.name if len(page) > size else ""
         return pb.ListAncestorsResponse(programs=page, next_page_token=token)
@@ -131,21 +133,6 @@ class Origins:
         )
         await self._db.run(experiments.save_origin, experiment.id, origin, brief)
 
-    def _line(self, experiment: Experiment, name: str) -> Iterator[pb.MeasuredProgram]:
-        """Yields a program and its first parents. It ends at one that is unknown, or in a cycle."""
-        origin = experiments.origin_of(self._db.read, experiment.id) or pb.Origin()
-        inherited, seen = {each.program.name: each for each in origin.ancestors}, {""}
-        while name not in seen:
-            seen.add(name)
-            if not (found := inherited.get(name)):
-                head = catalog.head_by_name(self._db.read, name)
-                if not (head and name.startswith(f"{experiment.name}/")):
-                    return
-                found = with_measurements(head, experiment.scoring)
-                found.program.ClearField("evaluation")
-            yield found
-            name = next(iter(found.program.parent_programs), "")
-
 
 def take_seed(request: pb.LaunchExperimentRequest) -> None:
     """Fills in a launch's seed from its origin, unless it has one."""
@@ -174,13 +161,6 @@ def _is_seed(each: pb.MeasuredProgram, request: pb.LaunchExperimentRequest) -> b
 
 def _others(request: pb.LaunchExperimentRequest) -> list[pb.MeasuredProgram]:
     return [each for each in request.origin.programs if not _is_seed(each, request)]
-
-
-def _shortened(line: list[pb.MeasuredProgram]) -> list[pb.MeasuredProgram]:
-    if len(line) > _MAX_LINE + 1:
-        line[_MAX_LINE:-1] = []
-        line[-2].program.parent_programs[:] = [line[-1].program.name]
-    return line
 
 
 def _name_within(experiment: Experiment, original: pb.MeasuredProgram) -> str:

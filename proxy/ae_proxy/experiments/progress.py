@@ -12,12 +12,13 @@ from ae_grpc.errors import ApiError, InvalidArgumentError, OutOfRangeError
 from ae_grpc.names import ExperimentName, ProgramName, id_of
 from ae_proxy.base.database import Connection, Database
 from ae_proxy.base.settings import Clock, Settings
+from ae_proxy.base.turns import in_turns
 from ae_proxy.cache.experiments import ExperimentCache
 from ae_proxy.cache.programs import ProgramCache, tolerating
 from ae_proxy.experiments.accounts import account_of
 from ae_proxy.leases.notices import stall_notice
 from ae_proxy.leases.queue import has_work_left
-from ae_proxy.store import candidates, catalog, cursors, experiments, submissions
+from ae_proxy.store import candidates, catalog, cursors, experiments, listing, submissions
 from ae_proxy.store.experiments import Experiment
 from ae_proxy.store.submissions import PENDING, REJECTED
 
@@ -40,7 +41,7 @@ class Progress:
             first = pb.ListBestProgramsRequest(
                 metric=main_metric(scoring), page_size=1, omit_content=True
             )
-            leaders, _ = catalog.list_best(db, experiment.id, seed_name, first)
+            leaders, _ = listing.list_best(db, experiment.id, seed_name, first)
             summary = pb.ExperimentSummary(
                 scoring=scoring if scoring.metrics else None,
                 rejected_count=submissions.count(db, REJECTED, experiment.id),
@@ -99,12 +100,11 @@ class Progress:
         db, stale = self._db.read, request.allow_stale
         experiment, scoring = await self.current(request.parent, stale, [request.metric])
         request.metric = request.metric or main_metric(scoring)
-        programs, token = catalog.list_best(db, experiment.id, experiment.seed_name or "", request)
+        programs, token = listing.list_best(db, experiment.id, experiment.seed_name or "", request)
         if not request.omit_content:
             await self._programs.add_sources(experiment, programs, allow_stale=stale)
-        return pb.ListBestProgramsResponse(
-            programs=[with_measurements(each, scoring) for each in programs], next_page_token=token
-        )
+        measured = [with_measurements(each, scoring) async for each in in_turns(programs)]
+        return pb.ListBestProgramsResponse(programs=measured, next_page_token=token)
 
     async def events(self, name: str, cursor: str) -> AsyncIterator[pb.ExperimentEvent]:
         """Reads the stored events at the watcher's own pace, until the experiment has ended."""

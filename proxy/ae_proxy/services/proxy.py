@@ -154,6 +154,7 @@ class Proxy:
         self._supervisor.start("lease_expiry", self.ledger.watch)
         self._supervisor.start("budgets", self.budgets.enforce)
         self._supervisor.start("eviction", self.experiments.evict)
+        self._supervisor.start("nicknames", self.programs.nicknames.index)
         self._supervisor.start("deletions", self.deleting.settle)
         self._purge.start()
         if self.settings.retention:

@@ -1,11 +1,12 @@
 """Serving Google's REST API from anything that can carry out its RPCs."""
 
 import asyncio
+import copy
 import itertools
 import json
 import math
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from aiohttp import web
@@ -17,6 +18,7 @@ from ae_grpc.api.rpcs import MAX_MESSAGE_BYTES
 from ae_grpc.errors import ApiError, InvalidArgumentError, NotFoundError
 from ae_grpc.names import EngineName
 from ae_proxy.base.http_mapping import ROUTES, HttpRequest, error_to_http
+from ae_proxy.base.turns import in_turns
 
 Backend = Callable[[Message, type[Message]], Awaitable[Message]]
 
@@ -72,10 +74,20 @@ async def _carry_out(backend: Backend, request: web.BaseRequest) -> object:
 
     # Protobuf reads JSON in Python, so other calls get their turns while a thread does it.
     parsed = await asyncio.to_thread(parse) if len(body) > _SMALL_BODY else parse()
-    document = json_format.MessageToDict(await backend(parsed, route.response_type))
+    document = await _as_json(await backend(parsed, route.response_type))
     for packed in (document[key] for key in ("metadata", "response") if key in document):
         packed["@type"] = packed["@type"].replace(_OUR_TYPES, _GOOGLES_TYPES)
     return document
+
+
+async def _as_json(response: Message) -> dict[str, Any]:
+    """Protobuf writes JSON in Python, so a page is converted an entry at a time."""
+    for field, entries in response.ListFields():
+        if field.message_type and isinstance(entries, Sequence):
+            listed = [json_format.MessageToDict(each) async for each in in_turns(entries)]
+            (rest := copy.copy(response)).ClearField(field.name)
+            return {field.json_name: listed} | json_format.MessageToDict(rest)
+    return json_format.MessageToDict(response)
 
 
 async def _body(request: web.BaseRequest) -> bytes:

@@ -3,7 +3,7 @@
 import json
 import math
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -24,6 +24,7 @@ LARGE_TABLES = {"events": "id", "programs": "id"}
 _NOT_CACHED = """state, resource, scoring, seed_paths, evaluation_setup, task_version, budget,
     stop, stopped_seconds, continuation, owner, labels, reserved, verification"""
 _BATCH = 100
+_BYTES_AT_ONCE = 500_000  # Of source. Each is overwritten, and other writes wait for that.
 _HAS_ENDED = f"state IN ({', '.join(map(str, ENDED))})"
 
 
@@ -320,19 +321,27 @@ def with_sources(db: Connection) -> list[Experiment]:
     return [*map(Experiment, db.rows("SELECT * FROM experiments WHERE source_bytes AND NOT gone"))]
 
 
-def drop_oldest_sources(tx: Transaction, experiment: int, wanted_bytes: int) -> bool:
-    """Drops one batch at most, and says whether there was any.
+def oldest_sources(db: Connection, experiment: int, wanted_bytes: int) -> list[int]:
+    """Returns the programs whose source frees that much. It may read a row of every program.
 
     A program without a result keeps its source, since a worker or an operator still needs it.
     """
-    query = """SELECT p.id, p.size FROM programs p JOIN sources s ON s.program = p.id
-        WHERE p.experiment = ? AND p.state = ? ORDER BY p.created LIMIT ?"""
-    oldest = tx.rows(query, experiment, ProgramState.COMPLETED, _BATCH)
-    for program, size in oldest:
-        if wanted_bytes > 0:
-            wanted_bytes -= size
-            tx.run("DELETE FROM sources WHERE program = ?", program)
-    return bool(oldest)
+    query = """SELECT json_group_array(id) FROM (
+          SELECT p.id, sum(p.size) OVER (ORDER BY p.created, p.id) - p.size AS freed FROM programs p
+          WHERE p.experiment = ? AND p.state = ? AND p.id IN (SELECT program FROM sources)
+        ) WHERE freed < ?"""
+    return list(json.loads(db.value(query, experiment, ProgramState.COMPLETED, wanted_bytes)))
+
+
+def drop_sources(tx: Transaction, programs: Iterator[int]) -> bool:
+    """Drops those of the next few, and says whether there may be more."""
+    dropped = 0
+    for program in programs:
+        dropped += tx.value("SELECT size FROM programs WHERE id = ?", program) or 0
+        tx.run("DELETE FROM sources WHERE program = ?", program)
+        if dropped > _BYTES_AT_ONCE:
+            return True
+    return False
 
 
 def add_stall_event(tx: Transaction, experiment: int) -> None:

@@ -1,5 +1,7 @@
 """Reads are right, and cost upstream as little as they can."""
 
+import contextlib
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -9,6 +11,8 @@ from google.protobuf import struct_pb2
 from ae_grpc import errors, scores_of
 from ae_grpc import v1alpha as pb
 from ae_grpc.api.fields import ExperimentState
+from ae_grpc.api.nicknames import nickname
+from ae_grpc.names import id_of
 from ae_grpc.v1alpha.alpha_evolve_service_pb2_grpc import AlphaEvolveServiceStub
 from tests.support import faults, samples
 from tests.support.loop import eventually
@@ -177,6 +181,35 @@ def test_eviction_drops_only_source_that_upstream_still_has(start_proxy, google,
         google.always(GET, faults.not_routed)
     assert client.get_program(done.name).content == done.content
     assert [p.content for p in client.list_programs(name)] == [leased.content, done.content, SEED]
+
+
+def test_eviction_takes_the_oldest_and_no_more_than_it_must(start_proxy, google, monkeypatch):
+    monkeypatch.setattr("ae_proxy.store.experiments._BYTES_AT_ONCE", 1)
+    proxy = start_proxy()
+    name = launch(proxy.client, 6)
+    evaluate_all(proxy.client, name, *map(score, range(5)))
+    sizes = [each.content.ByteSize() for each in proxy.client.list_programs(name)]
+    proxy.restart(cache_bytes=sum(sizes[:2]) + 1, eviction_interval=0.05)
+    eventually(lambda: proxy.client.get_proxy_status().cached_source_bytes == sum(sizes[:2]))
+    google.always("*", faults.unavailable)
+    kept = [bool(p.content.files) for p in proxy.client.list_programs(name, allow_stale=True)]
+    assert kept == [True] * 2 + [False] * 4
+
+
+def test_a_nickname_is_found_in_the_index_or_after_it(start_proxy, monkeypatch):
+    monkeypatch.setattr("ae_proxy.cache.nicknames._BATCH", 4)
+    monkeypatch.setattr("ae_proxy.cache.nicknames._SECONDS_BETWEEN_LOOKS", 0.02)
+    proxy = start_proxy()
+    client, other = proxy.client, launch(proxy.client)
+    name = launch(client, 6)
+    evaluate_all(client, name, *map(score, range(5)))
+    with contextlib.closing(sqlite3.connect(proxy.options.state / "proxy.db")) as db:
+        eventually(lambda: db.execute("SELECT count(*) FROM nicknames").fetchall() == [(4,)])
+    for each in client.list_programs(name):
+        full = nickname(each.name)
+        for wanted in (full, full.upper(), full.removeprefix("prog-"), id_of(each.name)):
+            assert list(client.list_programs(name, nickname=wanted)) == [each]
+            assert not list(client.list_programs(other, nickname=wanted))
 
 
 def test_source_that_upstream_has_lost_is_never_evicted(start_proxy, google):

@@ -5,6 +5,7 @@ import pytest
 from ae_grpc import v1alpha as pb
 from ae_grpc.errors import InvalidArgumentError, NotFoundError, PermissionDeniedError
 from ae_proxy.experiments.variety import most_varied
+from tests.support.loop import run as run_on_loop
 from tests.support.samples import END, SEED, START, config, evaluate_all, lease, score, x_of
 
 
@@ -62,6 +63,20 @@ def test_the_built_in_generator_breeds_from_inherited_programs(start_proxy):
     assert len(parents) > 1
 
 
+def test_a_long_line_is_handed_on_as_its_newest_and_the_seed(client, monkeypatch):
+    monkeypatch.setattr("ae_proxy.experiments.descent._MAX_LINE", 1)
+    name, _ = run(client, range(9, 0, -1))
+    origin = client.choose_origin(name, 1)
+    best, *between, seed = (
+        e.program.name for e in client.list_ancestors(origin.programs[0].program.name)
+    )
+    assert between
+    assert [(e.program.name, e.program.parent_programs) for e in origin.ancestors] == [
+        (best, [seed]),
+        (seed, []),
+    ]
+
+
 def test_a_near_copy_of_the_best_gives_way_to_another_idea():
     def program(code):
         file = {"path": "a.py", "content": f"{START}{code}\n{END}"}
@@ -69,8 +84,8 @@ def test_a_near_copy_of_the_best_gives_way_to_another_idea():
 
     loop = "for i in range({}): total += step(i) * weight(i)"
     ranked = [*map(program, [loop.format(9), loop.format(9), loop.format(8), "return solve(a, b)"])]
-    assert most_varied(ranked, 2) == [ranked[0], ranked[3]]
-    assert len(most_varied(ranked, 9)) == 3
+    assert run_on_loop(most_varied(ranked, 2)) == [ranked[0], ranked[3]]
+    assert len(run_on_loop(most_varied(ranked, 9))) == 3
 
 
 @pytest.mark.parametrize(

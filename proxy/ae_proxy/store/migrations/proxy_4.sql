@@ -42,6 +42,13 @@ ALTER TABLE launches ADD COLUMN operation TEXT;  -- Its ID, if BeginLaunch made 
 ALTER TABLE launches ADD COLUMN outcome BLOB;    -- Once that is done: its error or response.
 CREATE UNIQUE INDEX launches_by_operation ON launches (operation);
 
+-- Every program up to the last one here has a row. cache/nicknames.py adds the rest.
+CREATE TABLE nicknames (
+  program INTEGER PRIMARY KEY REFERENCES programs ON DELETE CASCADE,
+  nickname TEXT NOT NULL
+);
+CREATE INDEX nicknames_by_text ON nicknames (nickname);
+
 -- Experiments and sessions that upstream is being asked to delete.
 CREATE TABLE deletions (name TEXT PRIMARY KEY) WITHOUT ROWID;
 CREATE INDEX launches_by_experiment ON launches (experiment);

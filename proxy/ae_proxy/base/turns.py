@@ -1,0 +1,24 @@
+"""Long work in Python, done on the event loop without holding it up.
+
+A thread would not do: the loop gives up the GIL at every query and socket, and would wait for the
+interpreter's switch interval each time to get it back.
+"""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Iterable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+_TURN = 0.001  # Seconds. Another call needs a dozen turns of the loop, and waits this long in each.
+
+
+async def in_turns(items: Iterable[T]) -> AsyncIterator[T]:
+    """Yields the items, and lets other calls run whenever making and using them has had a turn."""
+    end = time.perf_counter() + _TURN
+    for item in items:
+        yield item
+        if time.perf_counter() > end:
+            await asyncio.sleep(0)
+            end = time.perf_counter() + _TURN
