@@ -10,7 +10,6 @@ from pathlib import Path
 
 from ae_grpc import v1alpha as pb
 from ae_grpc.api import comparison
-from ae_grpc.api.ordering import parse_order
 from ae_grpc.api.scores import main_metric, measured_scores
 from ae_grpc.client.aio import AsyncClient
 from ae_grpc.errors import Error
@@ -81,13 +80,13 @@ async def list_programs(
 ) -> Listing:
     """Returns them without their source, newest first or by measured scores: "a, b desc"."""
     summary = await find_summary(client, experiment, allow_stale=allow_stale)
-    programs = client.list_programs(
-        summary.experiment.name,
+    programs = ranking.in_order(
+        client,
+        summary,
         state=state,
-        order_by=ranking.upstream_order(parse_order(order_by), summary.scoring),
-        omit_content=True,
-        allow_stale=allow_stale,
+        order_by=order_by,
         page_size=page_size,
+        allow_stale=allow_stale,
     )
     return Listing(summary, [each async for each in programs])
 

@@ -2,7 +2,6 @@
 
 import atexit
 import gc
-import importlib
 import io
 import json
 import sys
@@ -10,9 +9,9 @@ from collections.abc import Sequence
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand, TyperGroup
 
 from ae_grpc import __version__
+from ae_grpc.cli.lazy_group import lazy_group
 
 # Each command's module, and its line in the help.
 _COMMANDS = {
@@ -35,27 +34,8 @@ _COMMANDS = {
 }
 
 
-class _LazyGroup(TyperGroup):
-    def __init__(self, **settings: Any) -> None:
-        super().__init__(**settings)
-        stubs = {name: TyperCommand(name, short_help=line) for name, (_, line) in _COMMANDS.items()}
-        self.commands = {**stubs, **self.commands}
-
-    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
-        if (name := args[0]) in _COMMANDS:
-            module, line = _COMMANDS[name]
-            found = getattr(importlib.import_module(f"ae_grpc.cli.commands.{module}"), name)
-            holder = typer.Typer(rich_markup_mode=None)
-            if isinstance(found, typer.Typer):
-                holder.add_typer(found, name=name, help=line)
-            else:
-                holder.command(name)(found)
-            self.commands.update(typer.main.get_group(holder).commands)
-        return super().resolve_command(ctx, args)
-
-
 app = typer.Typer(
-    cls=_LazyGroup,
+    cls=lazy_group(_COMMANDS, first=True),
     help="Evolve code with AlphaEvolve, on Google or on this machine.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -101,7 +81,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Its locale may have no such characters.
         sys.stdout.reconfigure(errors="backslashreplace")
     # Most commands are over within the time that collecting, at imports and at exit, would take.
-    gc.set_threshold(50_000)
+    gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     try:
         sys.exit(app(arguments, prog_name="ae", standalone_mode=False))

@@ -8,6 +8,7 @@ import functools
 import inspect
 import logging
 import signal
+import sys
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -133,7 +134,7 @@ def command(body: Callable[..., Awaitable[None] | None]) -> Callable[..., None]:
         ae = Invocation.of(context)
         try:
             # Libraries such as Ray print notices of their own, which are no part of the result.
-            with contextlib.redirect_stdout(ae.output.stderr.file):
+            with contextlib.redirect_stdout(sys.stderr):
                 if pending := body(ae, **values):
                     asyncio.run(ae.carry_out(pending))
         except (KeyboardInterrupt, asyncio.CancelledError):

@@ -4,48 +4,68 @@ import json
 import signal
 import sys
 from collections.abc import Iterable, Sequence
-from typing import TextIO
+from functools import cached_property
+from typing import TYPE_CHECKING, TextIO
 
 import typer
-from rich.cells import cell_len
-from rich.console import Console
-from rich.text import Text
 
 from ae_grpc import v1alpha as pb
-from ae_grpc.api.fields import ProgramState, state_name
-from ae_grpc.api.scores import failure_of, insights_of, measured_scores
-from ae_grpc.api.text import printable, shortened
+from ae_grpc.api.fields import state_name
+from ae_grpc.api.scores import failure_of, insights_of
+from ae_grpc.api.text import printable
 from ae_grpc.errors import Error
-from ae_grpc.names import id_of
-from ae_grpc.results.lookup import as_json, nickname, program_as_json
-from ae_grpc.results.ranking import metrics_of, why_failed
+from ae_grpc.results.lookup import as_json, nickname
+
+if TYPE_CHECKING:  # Rich is slow to import, and plain text needs none of it.
+    from rich.console import Console
+    from rich.text import Text
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 _CALLED_OFF = "Called off. Nothing has been changed."
 
 
-def text(value: object, style: str = "") -> Text:
+def text(value: object, style: str = "") -> "Text":
+    from rich.text import Text
+
     return Text(printable(str(value)), style)
 
 
-def coloured_diff(diff: str) -> Text:
-    return Text("\n").join(text(line, _DIFF_STYLES.get(line[:1], "")) for line in diff.split("\n"))
+def coloured_diff(diff: str) -> "Text":
+    return text("\n").join(text(line, _DIFF_STYLES.get(line[:1], "")) for line in diff.split("\n"))
+
+
+class Table:
+    """Aligns columns and cuts nothing. Rich's own table takes half a minute for 100,000 rows."""
+
+    def __init__(self) -> None:
+        self._headings: list[str] = []
+        self._widths: list[int] = []
+
+    def add(self, headings: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
+        """Returns the next lines, under the headings if those are new. A column only widens."""
+        lines = [
+            ["" if cell is None else " ".join(printable(str(cell)).split()) for cell in row]
+            for row in (headings, *rows)
+        ]
+        widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
+        if is_new := lines[0] != self._headings:
+            self._headings = lines[0]
+        else:
+            widths = [*map(max, widths, self._widths)]
+            del lines[0]
+        self._widths = widths
+        aligned = [
+            "  ".join(
+                cell + " " * (w - _width(cell)) for cell, w in zip(line, widths, strict=True)
+            ).rstrip()
+            for line in lines
+        ]
+        aligned[1:1] = ["  ".join("─" * width for width in widths).rstrip()] * is_new
+        return "\n".join(aligned)
 
 
 def table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
-    """Aligns columns and cuts nothing. Rich's own table takes half a minute for 100,000 rows."""
-    lines = [
-        ["" if cell is None else " ".join(printable(str(cell)).split()) for cell in row]
-        for row in (headings, *rows)
-    ]
-    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
-    lines.insert(1, ["─" * width for width in widths])
-    return "\n".join(
-        "  ".join(
-            cell + " " * (w - _width(cell)) for cell, w in zip(line, widths, strict=True)
-        ).rstrip()
-        for line in lines
-    )
+    return Table().add(headings, rows)
 
 
 class Output:
@@ -54,38 +74,69 @@ class Output:
     def __init__(self, *, json: bool, compact: bool = False) -> None:
         self.json = json
         self._indent = None if compact else 2
-        self._stdout = _console(sys.stdout)
-        self.stderr = _console(sys.stderr)
+        self._results, self._notices = sys.stdout, sys.stderr
+        self._in_array = False
 
-    def result(self, document: object, *for_people: str | Text) -> None:
+    @cached_property
+    def stderr(self) -> "Console":
+        return _console(self._notices)
+
+    @cached_property
+    def _stdout(self) -> "Console":
+        return _console(self._results)
+
+    def result(self, document: object, *for_people: "str | Text") -> None:
         if self.json:
-            print(json.dumps(document, indent=self._indent), file=self._stdout.file, flush=True)
+            print(json.dumps(document, indent=self._indent), file=self._results, flush=True)
         for each in for_people:
             self.say(each)
 
-    def say(self, part: str | Text) -> None:
+    def extend_array(self, documents: Sequence[object]) -> None:
+        """Prints the next elements, one or more, of a result in JSON that `end_array` ends."""
+        between = "," if self._indent else ", "
+        elements = json.dumps(documents, indent=self._indent)[1:-1].removesuffix("\n")
+        print(
+            (between if self._in_array else "[") + elements, end="", file=self._results, flush=True
+        )
+        self._in_array = True
+
+    def end_array(self) -> None:
+        if self._in_array:
+            print("\n]" if self._indent else "]", file=self._results, flush=True)
+        else:
+            self.result([])
+        self._in_array = False
+
+    def say(self, part: "str | Text") -> None:
         """Prints part of a result for people."""
-        if isinstance(part, Text) and not self.json:
+        if self.json:
+            return
+        if isinstance(part, str):
+            print(printable(part), file=self._results, flush=True)
+        else:
             self._stdout.print(part)
-        elif not self.json:
-            print(printable(str(part)), file=self._stdout.file, flush=True)
 
     def verbatim(self, document: object, data: str) -> None:
         """Prints what a program will read byte for byte, unless it is a terminal that reads it."""
-        if self.json or self._stdout.file.isatty():
+        if self.json or self._results.isatty():
             self.result(document, data.removesuffix("\n"))
         else:
-            with open(self._stdout.file.fileno(), "wb", closefd=False) as stream:
+            with open(self._results.fileno(), "wb", closefd=False) as stream:
                 stream.write(data.encode())
 
     def notice(self, message: str) -> None:
         self.stderr.print(text(message))
 
     def error(self, error: Error) -> None:
-        self.stderr.print(Text.assemble(("Error: ", "bold red"), text(error.message)))
+        """In an array that has begun it is the last element, so there is still one document."""
+        self.stderr.print(text("Error:", "bold red"), text(error.message))
         if error.remedy:
             self.notice(error.remedy)
-        self.result({"error": error.as_json()})
+        if self._in_array:
+            self.extend_array([{"error": error.as_json()}])
+            self.end_array()
+        else:
+            self.result({"error": error.as_json()})
 
     def confirm(self, question: str) -> None:
         """Raises unless a person says yes."""
@@ -107,10 +158,16 @@ class Output:
 
 
 def _width(cell: str) -> int:
-    return len(cell) if cell.isascii() else cell_len(cell)
+    if cell.isascii():
+        return len(cell)
+    from rich.cells import cell_len
+
+    return cell_len(cell)
 
 
-def _console(file: TextIO) -> Console:
+def _console(file: TextIO) -> "Console":
+    from rich.console import Console
+
     return Console(file=file, highlight=False, soft_wrap=True)
 
 
@@ -126,28 +183,6 @@ def describe_state(experiment: pb.AlphaEvolveExperiment) -> str:
 
 def show_state(output: Output, experiment: pb.AlphaEvolveExperiment) -> None:
     output.result(as_json(experiment), describe_state(experiment))
-
-
-def show_programs(
-    output: Output, programs: Sequence[pb.AlphaEvolveProgram], summary: pb.ExperimentSummary
-) -> None:
-    if output.json:
-        return output.result([program_as_json(each, summary.scoring) for each in programs])
-    scores = [measured_scores(each, summary.scoring) for each in programs]
-    metrics = metrics_of(summary.scoring, scores)
-    seed = summary.experiment.initial_alpha_evolve_program
-    rows = (
-        (
-            nickname(each.name),
-            id_of(each.name),
-            ProgramState.Name(each.state),
-            *map(score.get, metrics),
-            "seed" if each.name == seed else shortened(why_failed(each), 60),
-        )
-        for each, score in zip(programs, scores, strict=True)
-    )
-    headings = ("Nickname", "ID", "State", *metrics, "Note")
-    return output.say(table(headings, rows) if programs else "There are no such programs.")
 
 
 def describe_evaluation(

@@ -1,9 +1,10 @@
 """Writing programs out, since deleting an experiment removes them."""
 
 import csv
+import functools
 import json
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
 from ae_grpc import v1alpha as pb
@@ -14,9 +15,10 @@ from ae_grpc.client.aio import AsyncClient
 from ae_grpc.errors import Error
 from ae_grpc.names import ProgramName
 from ae_grpc.results.lookup import as_json, nickname, program_as_json
-from ae_grpc.results.ranking import every_program, history, metrics_of, why_failed
+from ae_grpc.results.ranking import chronicle, every_program, why_failed
 from ae_grpc.task.files import SAVED_MARK
 
+_TEXT_COLUMNS = ("failure", "insights", "name", "parents")
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
@@ -35,8 +37,8 @@ async def export_programs(
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".ae-") as scratch:
         draft = Path(scratch, "draft")
         if suffix == ".csv":
-            programs = await history(client, experiment, allow_stale=allow_stale)
-            count = _write_csv(draft, programs, summary.scoring)
+            read = functools.partial(chronicle, client, experiment, allow_stale=allow_stale)
+            count = await _write_csv(draft, read, summary.scoring)
         else:
             write = _write_lines if suffix == ".jsonl" else _write_folder
             stream = every_program(client, experiment, sources=True, allow_stale=allow_stale)
@@ -89,26 +91,32 @@ async def _write_folder(
     return count
 
 
-def _write_csv(target: Path, programs: list[pb.AlphaEvolveProgram], scoring: pb.Scoring) -> int:
-    scores = [measured_scores(each, scoring) for each in programs]
-    metrics = metrics_of(scoring, scores)
-    # The BOM is how a spreadsheet knows UTF-8. Full names, since it would round a bare ID.
-    with target.open("w", encoding="utf-8-sig", newline="") as file:
-        rows = csv.writer(file)
-        texts = "failure", "insights", "name", "parents"
-        rows.writerow(map(_cell, ("nickname", "state", "created", *metrics, *texts)))
-        for each, score in zip(programs, scores, strict=True):
-            insights = "\n".join(
-                ": ".join(filter(None, pair)) for pair in insights_of(each.evaluation)
-            )
-            row = (
-                nickname(each.name),
-                ProgramState.Name(each.state),
-                each.create_time.ToJsonString(),
-            )
-            texts = why_failed(each), insights, each.name, " ".join(each.parent_programs)
-            rows.writerow([*row, *map(score.get, metrics), *map(_cell, texts)])
-    return len(programs)
+async def _write_csv(
+    target: Path, read: Callable[[], AsyncIterator[pb.AlphaEvolveProgram]], scoring: pb.Scoring
+) -> int:
+    """If programs turn out to have metrics that the seed lacks, it starts again with those too."""
+    metrics = dict.fromkeys(each.name for each in scoring.metrics)
+    while True:
+        count, columns = 0, list(metrics)
+        # The BOM is how a spreadsheet knows UTF-8.
+        with target.open("w", encoding="utf-8-sig", newline="") as file:
+            rows = csv.writer(file)
+            rows.writerow(map(_cell, ("nickname", "state", "created", *columns, *_TEXT_COLUMNS)))
+            async for each in read():
+                scores = measured_scores(each, scoring)
+                metrics |= dict.fromkeys(scores)
+                rows.writerow(_row(each, [*map(scores.get, columns)]))
+                count += 1
+        if len(metrics) == len(columns):
+            return count
+
+
+def _row(program: pb.AlphaEvolveProgram, scores: list[float | None]) -> list[object]:
+    insights = "\n".join(": ".join(filter(None, pair)) for pair in insights_of(program.evaluation))
+    # Full names, since a spreadsheet would round a bare ID.
+    texts = why_failed(program), insights, program.name, " ".join(program.parent_programs)
+    state, created = ProgramState.Name(program.state), program.create_time.ToJsonString()
+    return [nickname(program.name), state, created, *scores, *map(_cell, texts)]
 
 
 def _cell(text: str) -> str:

@@ -1,13 +1,13 @@
 """An experiment's programs in order: the best, the Pareto front, and the history."""
 
 import itertools
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 from ae_grpc import v1alpha as pb
 from ae_grpc.api.fields import ProgramState
-from ae_grpc.api.ordering import SortKey, require_known, spell_order, tie_break
+from ae_grpc.api.ordering import SortKey, parse_order, require_known, spell_order, tie_break
 from ae_grpc.api.scores import (
     failure_of,
     main_metric,
@@ -19,7 +19,7 @@ from ae_grpc.client.aio import AsyncClient
 from ae_grpc.errors import ApiError, Error
 
 
-def metrics_of(scoring: pb.Scoring, scores: Iterable[Mapping[str, float]]) -> list[str]:
+def metrics_of(scoring: pb.Scoring, scores: Iterable[Iterable[str]]) -> list[str]:
     """Returns the experiment's metrics, and then any others that its programs have."""
     return list(
         dict.fromkeys([*(m.name for m in scoring.metrics), *(m for s in scores for m in s)])
@@ -129,12 +129,53 @@ def every_program(
     )
 
 
+def in_order(
+    client: AsyncClient,
+    summary: pb.ExperimentSummary,
+    *,
+    state: str,
+    order_by: str,
+    page_size: int,
+    allow_stale: bool,
+) -> AsyncIterator[pb.AlphaEvolveProgram]:
+    """Yields them without their source, newest first or by measured scores."""
+    return client.list_programs(
+        summary.experiment.name,
+        state=state,
+        order_by=upstream_order(parse_order(order_by), summary.scoring),
+        omit_content=True,
+        allow_stale=allow_stale,
+        page_size=page_size,
+    )
+
+
+async def chronicle(
+    client: AsyncClient, experiment: str, *, allow_stale: bool = False
+) -> AsyncIterator[pb.AlphaEvolveProgram]:
+    """Yields them oldest first, without their source. It holds back those of one time together."""
+    tied: list[pb.AlphaEvolveProgram] = []
+    async for program in client.list_programs(
+        experiment, oldest_first=True, omit_content=True, allow_stale=allow_stale, page_size=1000
+    ):
+        if tied and tied[0].create_time != program.create_time:
+            for each in _parents_first(tied):
+                yield each
+            tied = []
+        tied.append(program)
+    for each in _parents_first(tied):
+        yield each
+
+
+def _parents_first(tied: list[pb.AlphaEvolveProgram]) -> list[pb.AlphaEvolveProgram]:
+    if len(tied) < 2:
+        return tied
+    return [tied[~n] for n in oldest_first([*map(place_of, reversed(tied))])]
+
+
 async def history(
     client: AsyncClient, experiment: str, *, allow_stale: bool = False
 ) -> list[pb.AlphaEvolveProgram]:
-    """Returns them oldest first, without their source."""
-    found = [each async for each in every_program(client, experiment, allow_stale=allow_stale)]
-    return [found[n] for n in oldest_first([*map(place_of, found)])]
+    return [each async for each in chronicle(client, experiment, allow_stale=allow_stale)]
 
 
 async def descent(

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from ae_grpc import Task, make_failure
+from ae_grpc import Task, make_evaluation, make_failure
 from tests.support import faults
 from tests.support.samples import evaluate_all, launch, score
 
@@ -34,6 +34,15 @@ def test_exports_hold_every_program_and_a_spreadsheet_sees_text(ae, finished, tm
         tmp_path / "all" / each["name"].rpartition("/")[2] / "initial_program.py" for each in lines
     )
     assert lines[1]["evaluation"]["insights"]["insights"][0]["text"] == HOSTILE
+
+
+def test_a_csv_has_a_column_for_a_metric_that_the_seed_lacks(ae, proxy, use_proxy, tmp_path):
+    client = use_proxy(proxy).client
+    name = launch(client, max_programs=3)
+    evaluate_all(client, name, score(1), make_evaluation({"fitness": 2, "size": 7}))
+    ae("results", "export", "-o", tmp_path / "all.csv")
+    with (tmp_path / "all.csv").open(encoding="utf-8-sig", newline="") as file:
+        assert [row["size"] for row in csv.DictReader(file)] == ["", "", "7.0"]
 
 
 def test_a_terminal_is_shown_text_and_a_plot_is_a_png(ae, finished, tmp_path):
@@ -73,3 +82,12 @@ def test_parents_come_first_when_googles_times_tie(ae, client, start_proxy, use_
         assert seen.issuperset(each.get("parentPrograms", [])[:1])
         seen.add(each["name"])
     assert len(seen) == 9
+
+
+def test_showing_the_best_imports_nothing_slow_that_it_does_not_need(ae, finished, monkeypatch):
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    ae("results", "best", finished, "--metric", "fitness")
+    imported = {line.rpartition("|")[2].strip() for line in ae.stderr.splitlines()}
+    assert "grpc" in imported
+    assert not imported & {"pydantic", "rich", "ae_grpc.evaluation", "ae_grpc.task.folder"}
+    ae("results", "best", finished, "--top", 0, status=2)

@@ -28,13 +28,15 @@ from ae_grpc.cli.arguments import (
 )
 from ae_grpc.cli.evaluator_options import EvaluatorOptions
 from ae_grpc.cli.invocation import Invocation, Status, command
-from ae_grpc.cli.output import coloured_diff, describe_evaluation, show_programs, text
+from ae_grpc.cli.listing import show_programs
+from ae_grpc.cli.output import coloured_diff, describe_evaluation, text
 from ae_grpc.errors import TaskError
 from ae_grpc.evaluation.evaluator import SEED_NAME
 from ae_grpc.names import ExperimentName
 from ae_grpc.results.attempts import headline, transcript
 from ae_grpc.results.export import write_files
 from ae_grpc.results.lookup import as_json, find_summary, nickname, program_as_json
+from ae_grpc.results.ranking import in_order
 from ae_grpc.task.seed import read_seed
 from ae_grpc.task.settings import read_text
 
@@ -54,15 +56,16 @@ async def list_all(
     allow_stale: Stale = False,
 ) -> None:
     """List programs, newest first unless an order is given."""
-    found = await aio.list_programs(
+    summary = await find_summary(ae.client, experiment, allow_stale=allow_stale)
+    programs = in_order(
         ae.client,
-        experiment,
+        summary,
         state=state,
         order_by=order_by,
         page_size=page_size,
         allow_stale=allow_stale,
     )
-    show_programs(ae.output, found.programs, found.summary)
+    await show_programs(ae.output, programs, summary)
 
 
 @program.command()
@@ -185,7 +188,7 @@ async def acquire(
 ) -> None:
     """Take the candidates that are ready, for 30 minutes."""
     found = await aio.acquire_programs(ae.client, experiment, count, folder=program_dir)
-    show_programs(ae.output, found.programs, found.summary)
+    await show_programs(ae.output, found.programs, found.summary)
 
 
 @program.command()
@@ -213,7 +216,7 @@ async def submit(
         seed = await ae.client.create_program(
             parent, read_seed(program_dir), make_evaluation(scores)
         )
-        return show_programs(ae.output, [seed], await ae.client.get_summary(parent))
+        return await show_programs(ae.output, [seed], await ae.client.get_summary(parent))
     receipt = await aio.submit_result(
         ae.client, parent, program, scores, failure=failure, lock_token=lock_token
     )

@@ -1,13 +1,14 @@
 """`ae results`."""
 
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from ae_grpc import aio
+from ae_grpc import v1alpha as pb
 from ae_grpc.api import comparison
-from ae_grpc.cli.access import offer_approval
 from ae_grpc.cli.arguments import (
     ExperimentOrNewest,
     ExperimentOrTasks,
@@ -15,23 +16,25 @@ from ae_grpc.cli.arguments import (
     Stale,
     not_empty,
 )
-from ae_grpc.cli.conclusion import closing_lines, conclusion_as_json, leaders_table
 from ae_grpc.cli.elsewhere import reaching
-from ae_grpc.cli.evaluator_options import EvaluatorOptions, TaskOption
 from ae_grpc.cli.invocation import Invocation, command
-from ae_grpc.cli.output import describe_evaluation, show_programs, table, text
-from ae_grpc.cli.spending import comparison_as_json, comparison_tables
+from ae_grpc.cli.lazy_group import lazy_group
+from ae_grpc.cli.listing import show_each, show_programs
+from ae_grpc.cli.output import describe_evaluation, table, text
 from ae_grpc.results.attempts import HEADINGS, generator_rows
 from ae_grpc.results.lookup import (
     ancestor_row,
     as_json,
+    find_experiment,
+    find_summary,
     nickname,
 )
-from ae_grpc.results.ranking import why_failed
-from ae_grpc.results.verify import LEAST_ROUNDS, Effort
+from ae_grpc.results.ranking import chronicle, why_failed
 from ae_grpc.results.winner import describe_winner
 
-results = typer.Typer(no_args_is_help=True)
+# It imports all that evaluates, which would slow the start of the others.
+_VERIFY = {"verify": ("verify", "Run the leaders again, and say if the gain is real.")}
+results = typer.Typer(no_args_is_help=True, cls=lazy_group(_VERIFY, first=False))
 
 
 @results.command()
@@ -47,7 +50,7 @@ async def best(
     found = await aio.best_programs(
         ae.client, experiment, top=top, metric=metric, allow_stale=allow_stale
     )
-    show_programs(ae.output, found.programs, found.summary)
+    await show_programs(ae.output, found.programs, found.summary)
     if said := describe_winner(found.summary):
         ae.output.notice(said)
 
@@ -58,8 +61,9 @@ async def history(
     ae: Invocation, experiment: ExperimentOrNewest = "", allow_stale: Stale = False
 ) -> None:
     """Show every program, oldest first."""
-    found = await aio.history(ae.client, experiment, allow_stale=allow_stale)
-    show_programs(ae.output, found.programs, found.summary)
+    summary = await find_summary(ae.client, experiment, allow_stale=allow_stale)
+    programs = chronicle(ae.client, summary.experiment.name, allow_stale=allow_stale)
+    await show_programs(ae.output, programs, summary)
 
 
 @results.command()
@@ -68,14 +72,24 @@ async def failed(
     ae: Invocation, experiment: ExperimentOrNewest = "", allow_stale: Stale = False
 ) -> None:
     """Show the programs that failed, and why."""
-    programs = await aio.history(ae.client, experiment, allow_stale=allow_stale)
-    failures = [each for each in programs if why_failed(each)]
-    if ae.output.json:
-        return ae.output.result([as_json(e) | {"failure": why_failed(e)} for e in failures])
-    for each in failures:
-        ae.output.say(text(nickname(each.name), "bold"))
-        ae.output.say("\n".join([*describe_evaluation(each.evaluation, {}), ""]))
-    return ae.output.say(f"{len(failures)} of {len(programs)} programs failed.")
+    name, total = await find_experiment(ae.client, experiment), 0
+
+    async def failures() -> AsyncIterator[pb.AlphaEvolveProgram]:
+        nonlocal total
+        async for each in chronicle(ae.client, name, allow_stale=allow_stale):
+            total += 1
+            if why_failed(each):
+                yield each
+
+    def show(batch: Sequence[pb.AlphaEvolveProgram]) -> None:
+        for each in batch:
+            ae.output.say(text(nickname(each.name), "bold"))
+            ae.output.say("\n".join([*describe_evaluation(each.evaluation, {}), ""]))
+
+    count = await show_each(
+        ae.output, failures(), lambda each: as_json(each) | {"failure": why_failed(each)}, show
+    )
+    ae.output.say(f"{count} of {total} programs failed.")
 
 
 @results.command()
@@ -92,7 +106,7 @@ async def pareto(
     found = await aio.pareto_front(
         ae.client, experiment, metrics=metric or (), allow_stale=allow_stale
     )
-    show_programs(ae.output, found.programs, found.summary)
+    await show_programs(ae.output, found.programs, found.summary)
 
 
 @results.command()
@@ -122,6 +136,8 @@ async def models(ae: Invocation, experiment: ExperimentOrNewest = "") -> None:
 @command
 async def compare(ae: Invocation, experiments: Experiments, allow_stale: Stale = False) -> None:
     """Set runs side by side, local ones and Google's, with what differed in their settings."""
+    from ae_grpc.cli.spending import comparison_as_json, comparison_tables  # It loads tasks.
+
     if not 2 <= len(experiments or ()) <= comparison.MAX_RUNS:
         raise typer.BadParameter(f"Name 2 to {comparison.MAX_RUNS} experiments.")
     summaries = []
@@ -178,39 +194,6 @@ async def report(
         ae.client, experiment, output, markdown=markdown, allow_stale=allow_stale
     )
     ae.output.result({"output": str(output)}, f"Wrote {output}.")
-
-
-@results.command()
-@command
-async def verify(
-    ae: Invocation,
-    evaluator_options: EvaluatorOptions,
-    experiment: ExperimentOrTasks = "",
-    task_dir: TaskOption = None,
-    top: Annotated[int, typer.Option(help="How many leaders.", min=1, max=20)] = Effort.top,
-    rounds: Annotated[
-        int, typer.Option(help="Each runs every program twice.", min=LEAST_ROUNDS, max=1000)
-    ] = Effort.rounds,
-) -> None:
-    """Run the leaders again as the run did, in turn with the seed, and say if the gain is real."""
-    found = await aio.verify_run(
-        ae.client,
-        evaluator_options.folder(task_dir),
-        experiment,
-        top=top,
-        rounds=rounds,
-        limits=evaluator_options.limits,
-        evaluator=evaluator_options.evaluator,
-        arguments=evaluator_options.extra_evaluator_args,
-        holdout=evaluator_options.holdout,
-        on_task=offer_approval,
-        notify=ae.output.notice,
-    )
-    ae.output.result(
-        conclusion_as_json(found),
-        *([leaders_table(found)] if found.comparison.leaders else []),
-        *closing_lines(found),
-    )
 
 
 @results.command()

@@ -17,7 +17,8 @@ from ae_grpc.api.tokens import ROLES, role_name, spell_bindings, spell_usage
 from ae_grpc.cli.arguments import not_empty
 from ae_grpc.cli.budget_options import PriceOptions, parse_time
 from ae_grpc.cli.invocation import Invocation, command
-from ae_grpc.cli.output import table
+from ae_grpc.cli.listing import show_each
+from ae_grpc.cli.output import Table, table
 from ae_grpc.errors import Error
 from ae_grpc.names import experiment_of
 from ae_grpc.results.lookup import as_json, find_experiment, nickname
@@ -199,20 +200,25 @@ async def audit(
         since=max(0, time.time() - since) if since else 0,
         include_results=results,
     )
-    found = [each async for each in entries]
-    rows = (
-        (
-            f"{each.time.ToDatetime():%Y-%m-%d %H:%M:%S}",
-            each.subject or each.caller,
-            each.method,
-            nickname(name) if (name := experiment_of(each.resource)) else each.resource,
-            each.outcome,
-            each.detail,
-        )
-        for each in found
+    headings, log = ("Time (UTC)", "Caller", "Call", "Resource", "Outcome", "Detail"), Table()
+    if not await show_each(
+        ae.output,
+        entries,
+        as_json,
+        lambda batch: ae.output.say(log.add(headings, map(_audit_row, batch))),
+    ):
+        ae.output.say("No changes.")
+
+
+def _audit_row(entry: pb.AuditEntry) -> tuple[str, ...]:
+    return (
+        f"{entry.time.ToDatetime():%Y-%m-%d %H:%M:%S}",
+        entry.subject or entry.caller,
+        entry.method,
+        nickname(name) if (name := experiment_of(entry.resource)) else entry.resource,
+        entry.outcome,
+        entry.detail,
     )
-    headings = "Time (UTC)", "Caller", "Call", "Resource", "Outcome", "Detail"
-    ae.output.result([*map(as_json, found)], table(headings, rows) if found else "No changes.")
 
 
 def _check_writable(output: Path | None) -> None:
