@@ -67,10 +67,11 @@ class Bench:
         return self.run(AE, "--project", PROJECT, "--engine", ENGINE_ID, *arguments)
 
     @contextlib.contextmanager
-    def proxy(self, folder: StateFolder) -> Iterator[None]:
-        """Runs a shared proxy in front of the service, with its REST API."""
+    def proxy(self, folder: StateFolder, *flags: str) -> Iterator[None]:
+        """Runs a shared proxy with its REST API, in front of the service unless `flags` differ."""
+        folder.address_file.unlink(missing_ok=True)
         command = [f"{AE}-proxy", f"--state={folder.path}", f"--upstream={self.url}"]
-        command += ["--listen=127.0.0.1:0", "--http=127.0.0.1:0", "--log-level=error"]
+        command += ["--listen=127.0.0.1:0", "--http=127.0.0.1:0", "--log-level=error", *flags]
         with subprocess.Popen(command, env=self.env) as process:
             try:
                 while process.poll() is None and not folder.address_file.exists():

@@ -15,16 +15,8 @@ from pathlib import Path
 from ae_grpc import AsyncClient, Endpoint, make_evaluation
 from ae_grpc import v1alpha as pb
 from ae_grpc.api.state_folder import StateFolder
-from ae_grpc.names import ProgramName
-from ae_proxy import store
-from ae_proxy.base.database import Database, Transaction
-from ae_proxy.base.tasks import Signals
-from ae_proxy.engine import store as engine_store
-from ae_proxy.engine.store import candidates as births
-from ae_proxy.engine.store import search
-from ae_proxy.store import candidates, catalog, submissions
 from benchmarks.bench import AE, SEED, report
-from benchmarks.service import filler
+from benchmarks.filling import Filling
 
 _PROGRAMS = 100_000
 _WORKERS = 200
@@ -76,7 +68,7 @@ async def _measure(folder: Path) -> None:
         large = await _launch(client)
         await client.stop_experiment(large)
         names = [await _launch(client) for _ in range(_EXPERIMENTS)]
-    await _fill(proxy.folder.path, large)
+    await asyncio.to_thread(Filling(proxy.folder.path, large, _PROGRAMS).write)
     report("The state", _megabytes(*proxy.folder.path.glob("*.db")), "MB")
 
     acknowledged: _Results = {}
@@ -190,42 +182,6 @@ async def _launch(client: AsyncClient) -> str:
     config.run_settings.max_programs, config.run_settings.concurrency = 100_000, 30
     seed = pb.AlphaEvolveProgramContent(files=[pb.AlphaEvolveSourceFile(path="a.py", content=SEED)])
     return (await client.launch_experiment(config, seed, make_evaluation({"score": -9}))).experiment
-
-
-async def _fill(state: Path, experiment: str) -> None:
-    """Writes the rows that a run leaves, in far less time. The experiment is the first in both."""
-    body, ids = filler(5000), [random.getrandbits(60) for _ in range(_PROGRAMS)]
-
-    def program(number: int) -> tuple[pb.AlphaEvolveProgram, pb.AlphaEvolveProgramEvaluation]:
-        made = pb.AlphaEvolveProgram(name=ProgramName.under(experiment, str(ids[number])))
-        made.state = pb.AlphaEvolveProgram.EVALUATING
-        made.create_time.GetCurrentTime()
-        made.parent_programs.append(made.name)
-        made.content.files.add(path="a.py", content=f"{SEED}# {number}\n{body}")
-        return made, make_evaluation({"score": ids[number] % 1000})
-
-    def in_proxy(tx: Transaction, number: int) -> None:
-        made, scores = program(number)
-        candidates.add(tx, 1, row := catalog.put(tx, 1, made), "upstream's token")
-        candidates.lease(tx, row, "the lease's token", "worker", 30, time.time())
-        submissions.add(tx, 1, row, scores, time.time())
-        if sent := submissions.by_name(tx, made.name):
-            submissions.mark_delivered(tx, sent, scores)
-
-    def in_engine(tx: Transaction, number: int) -> None:
-        made, scores = program(number)
-        births.claim(tx, 1, made.content)
-        catalog.complete(tx, row := births.add_inherited(tx, 1, made, [1.5]), scores)
-        search.add_member(tx, 1, 0, row, scores.scores.scores[0].score)
-
-    for file, migrations, write in (
-        ("proxy.db", store.MIGRATIONS, in_proxy),
-        ("engine.db", engine_store.MIGRATIONS, in_engine),
-    ):
-        db = Database(state / file, migrations, Signals())
-        for first in range(0, _PROGRAMS, 1000):  # Each is a change of its own, in one commit.
-            await asyncio.gather(*(db.run(write, n) for n in range(first, first + 1000)))
-        await db.close()
 
 
 def _megabytes(*files: Path) -> float:
