@@ -134,13 +134,9 @@ def _on_the_engine(here: Bench, name: str) -> Column:
 
 def _before_google(here: Bench) -> Column:
     """What only a cache in front of another service does."""
-    with _shared(here) as proxy:
-        first = proxy.watcher.measure(lambda: proxy.client.get_summary(PRELOADED), once=True)
-    with _shared(here, "--cache-mb=1") as proxy:
-        excess = "SELECT 1 FROM experiments WHERE source_bytes > 1 << 20"
-        evict = functools.partial(_wait_until_none, here.folder / "shared", excess)
-        eviction = proxy.watcher.measure(evict, once=True)
-    return {"The first read of Google's": first, "Evicting its source, in the background": eviction}
+    with _shared(here, "--cache-mb=100") as (client, _, watcher):
+        first = watcher.measure(lambda: client.get_summary(PRELOADED), once=True)
+    return {"The first read of Google's, evicting source beyond 100 MB": first}
 
 
 def _wait_until_none(state: Path, query: str, *other_files: str) -> None:
@@ -219,7 +215,7 @@ def _reading_commands(here: Bench, best: str) -> Ways:
 def _changing_commands(here: Bench, name: str) -> Ways:
     return _commands(
         here,
-        *("experiment budget RUN --max-cost 900 --price-candidate 0", "experiment label RUN a=b"),
+        *("experiment budget RUN --target-score 9", "experiment label RUN a=b"),
         *("experiment stop RUN", "experiment resume RUN"),
         *("proxy token add team --role viewer", "proxy token list"),
         *("run task --join", "run task --new --from RUN"),
@@ -308,7 +304,9 @@ def _steering(client: Client, name: str) -> Ways:
         client.revoke_token(token.id)
 
     return {
-        "`set_budget`, with a patience": lambda: client.set_budget(name, budget),
+        "`set_budget`, with the longest patience and then none": lambda: [
+            client.set_budget(name, each) for each in (budget, pb.Budget())
+        ],
         "`set_labels`": lambda: client.set_labels(name, {"team": "a"}),
         "`stop_experiment`, `resume_experiment`": stop_and_resume,
         "Create, rotate and revoke a token": create_and_revoke,
@@ -342,7 +340,7 @@ def _work(here: Bench, client: Client, rest: Callable[..., Any], name: str) -> W
         (one,) = json.loads(here.run(AE, "--json", "program", "acquire", name))
         here.run(AE, "program", "submit", name, "--program", one["name"], "--score", 0.5)
 
-    (taken,) = client.lease_programs(name).programs
+    (taken,) = client.lease_programs(name, lease_duration=600).programs
     again = pb.Result(program=taken.name, lock_token=taken.lock_token, evaluation=_SCORES)
     return {
         "`record_evaluations`, a full batch": lambda: client.record_evaluations(
@@ -375,7 +373,7 @@ def _launching(client: Client, folder: Path) -> Ways:
     launched: list[pb.AlphaEvolveProgram] = []
     name = client.launch_experiment(task.config, task.seed, _SCORES, task_key="k").experiment
     (operation,) = client.list_operations(name)
-    launched += client.lease_programs(name).programs
+    launched += client.lease_programs(name, lease_duration=600).programs
 
     def release_and_lease() -> None:
         client.release_lease(launched.pop())

@@ -119,8 +119,9 @@ async def lineage(
 ) -> None:
     """Show the line of descent from the first seed, through any earlier runs, to the winner."""
     line = await aio.lineage(ae.client, experiment, program=program, allow_stale=allow_stale)
-    rows = map(ancestor_row, line)
-    ae.output.result([*map(as_json, line)], table(("Run", "Program", "Scores"), rows))
+    if ae.output.json:
+        return ae.output.result([*map(as_json, line)])
+    return ae.output.say(table(("Run", "Program", "Scores"), map(ancestor_row, line)))
 
 
 @results.command()

@@ -12,13 +12,14 @@ from typing import TypeVar
 T = TypeVar("T")
 
 _TURN = 0.001  # Seconds. Another call needs a dozen turns of the loop, and waits this long in each.
+_REST = 0.005  # Seconds. After an item that took this long, others get enough for a whole call.
 
 
 async def in_turns(items: Iterable[T]) -> AsyncIterator[T]:
     """Yields the items, and lets other calls run whenever making and using them has had a turn."""
-    end = time.perf_counter() + _TURN
+    began = time.perf_counter()
     for item in items:
         yield item
-        if time.perf_counter() > end:
-            await asyncio.sleep(0)
-            end = time.perf_counter() + _TURN
+        if (held := time.perf_counter() - began) > _TURN:
+            await asyncio.sleep(_REST if held > _REST else 0)
+            began = time.perf_counter()
