@@ -5,11 +5,14 @@ import os
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import filelock
 import platformdirs
 
 from ae_grpc.errors import Error
+
+if TYPE_CHECKING:
+    import filelock
 
 _LOCK_PATIENCE_SECONDS = 1  # A client that only probes the lock holds it for an instant.
 
@@ -64,15 +67,20 @@ class StateFolder:
     def read_token(self) -> str:
         return self.token_file.read_text(encoding="utf-8-sig").strip()
 
-    def proxy_lock(self) -> filelock.BaseFileLock:
+    def proxy_lock(self) -> "filelock.BaseFileLock":
         """Returns the lock that a proxy holds while it lives."""
-        return filelock.FileLock(self.path / "proxy.lock", mode=0o600, thread_local=False)
+        return self._lock("proxy.lock", thread_local=False)
+
+    def start_lock(self) -> "filelock.BaseFileLock":
+        """Returns the lock that lets one client at a time start or replace a private proxy."""
+        self.create()
+        return self._lock("start.lock", thread_local=True)
 
     def holding(self, remedy: str) -> contextlib.AbstractContextManager[object]:
         """Takes the proxy's lock, or raises an error with this remedy."""
         try:
             return self.proxy_lock().acquire(_LOCK_PATIENCE_SECONDS)
-        except filelock.Timeout:
+        except TimeoutError:
             raise Error(f"Another proxy is using {self.path}.", remedy=remedy) from None
 
     def require_whole(self) -> None:
@@ -85,8 +93,13 @@ class StateFolder:
         try:
             with self.proxy_lock().acquire(blocking=False):
                 return False
-        except filelock.Timeout:
+        except TimeoutError:
             return True
+
+    def _lock(self, name: str, *, thread_local: bool) -> "filelock.BaseFileLock":
+        import filelock  # It is slow to import, and most commands take no lock.
+
+        return filelock.FileLock(self.path / name, mode=0o600, thread_local=thread_local)
 
 
 def write_private(path: Path, line: str) -> None:

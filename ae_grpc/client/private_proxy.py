@@ -13,8 +13,6 @@ from pathlib import Path
 from socket import create_server
 from urllib.parse import quote
 
-import filelock
-
 from ae_grpc import __version__
 from ae_grpc.api.generation import Generation
 from ae_grpc.api.login import login_content, login_place
@@ -75,14 +73,15 @@ class PrivateProxy:
 
     def connect(self) -> Endpoint:
         """Returns the endpoint of a running proxy with this process's version and credentials."""
-        with self._starting():
-            if not self._is_serving() or self._retire_if_different():
-                self._start()
+        if not self._answers_as_wanted():
+            with self.folder.start_lock():
+                if not self._is_serving() or self._retire_if_different():
+                    self._start()
         return Endpoint(self._address(), self.folder.read_token(), revive=self._revive)
 
     def stop(self) -> bool:
         """Drains and stops the proxy, and says whether one was running."""
-        with self._starting():
+        with self.folder.start_lock():
             if not self._is_serving():
                 return False
             with Client(self._endpoint()) as client:
@@ -90,14 +89,17 @@ class PrivateProxy:
             return not self._is_serving()
 
     def _revive(self) -> None:
-        with self._starting():
+        with self.folder.start_lock():
             if not self._is_serving():
                 self._start()
 
-    def _starting(self) -> filelock.BaseFileLock:
-        """Returns the lock that lets one client at a time start or replace the proxy."""
-        self.folder.create()
-        return filelock.FileLock(self.folder.path / "start.lock", mode=0o600)
+    def _answers_as_wanted(self) -> bool:
+        """The usual case, which needs no lock. On Windows only that shows whose the port is."""
+        with contextlib.suppress(Error, OSError):
+            if hasattr(os, "getuid") and self.folder.address_file.exists():
+                with Client(self._endpoint()) as client:
+                    return self._will_do(client.get_proxy_status().private_identity)
+        return False
 
     def _is_serving(self) -> bool:
         """Says whether the proxy takes calls, after waiting out a start or a drain."""
@@ -140,7 +142,7 @@ class PrivateProxy:
         )
 
     def _endpoint(self) -> Endpoint:
-        """For a caller who holds the lock to start it, so that nobody would bring it back."""
+        """For a caller who will start it if it is not there, so nothing waits for it."""
         return Endpoint(self._address(), self.folder.read_token(), patience=0)
 
     def _address(self) -> str:

@@ -89,5 +89,11 @@ def test_showing_the_best_imports_nothing_slow_that_it_does_not_need(ae, finishe
     ae("results", "best", finished, "--metric", "fitness")
     imported = {line.rpartition("|")[2].strip() for line in ae.stderr.splitlines()}
     assert "grpc" in imported
-    assert not imported & {"pydantic", "rich", "ae_grpc.evaluation", "ae_grpc.task.folder"}
+    assert not imported & {
+        "pydantic",
+        "rich",
+        "filelock",
+        "ae_grpc.evaluation",
+        "ae_grpc.task.folder",
+    }
     ae("results", "best", finished, "--top", 0, status=2)
