@@ -28,7 +28,7 @@ from ae_proxy.upstream.gateway import Gateway
 
 _FETCHES_AT_ONCE = 16
 _RECENT_BYTES = 32 << 20
-_BYTES_AT_ONCE = 1 << 20  # Of programs in one commit, for which every other call waits.
+_BYTES_AT_ONCE = 1 << 17  # Of programs in one commit, for which every other call waits.
 _PAGE_SIZE = 100  # Google has not published its largest page. Its own clients use this.
 
 
