@@ -65,8 +65,8 @@ async def history(
 ) -> Listing:
     """Returns every program, oldest first and without its source."""
     summary = await find_summary(client, experiment, allow_stale=allow_stale)
-    name = summary.experiment.name
-    return Listing(summary, await ranking.history(client, name, allow_stale=allow_stale))
+    programs = ranking.chronicle(client, summary.experiment.name, allow_stale=allow_stale)
+    return Listing(summary, [each async for each in programs])
 
 
 async def list_programs(

@@ -15,7 +15,7 @@ from ae_grpc.client.aio import AsyncClient
 from ae_grpc.errors import Error
 from ae_grpc.names import ProgramName
 from ae_grpc.results.lookup import as_json, nickname, program_as_json
-from ae_grpc.results.ranking import chronicle, every_program, why_failed
+from ae_grpc.results.ranking import chronicle, why_failed
 from ae_grpc.task.files import SAVED_MARK
 
 _TEXT_COLUMNS = ("failure", "insights", "name", "parents")
@@ -41,7 +41,7 @@ async def export_programs(
             count = await _write_csv(draft, read, summary.scoring)
         else:
             write = _write_lines if suffix == ".jsonl" else _write_folder
-            stream = every_program(client, experiment, sources=True, allow_stale=allow_stale)
+            stream = client.list_programs(experiment, allow_stale=allow_stale, page_size=1000)
             count = await write(draft, stream, summary)
         draft.replace(target)
     return count

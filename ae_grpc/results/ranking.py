@@ -1,9 +1,9 @@
-"""An experiment's programs in order: the best, the Pareto front, and the history."""
+"""An experiment's programs in order: the best, the history, and a line of descent."""
 
 import itertools
 from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Self
 
 from ae_grpc import v1alpha as pb
 from ae_grpc.api.fields import ProgramState
@@ -120,15 +120,6 @@ async def get_standing(client: AsyncClient, experiment: str) -> Standing:
     return Standing(summary, seed, best)
 
 
-def every_program(
-    client: AsyncClient, experiment: str, *, sources: bool = False, allow_stale: bool = False
-) -> AsyncIterator[pb.AlphaEvolveProgram]:
-    """Yields them newest first."""
-    return client.list_programs(
-        experiment, omit_content=not sources, allow_stale=allow_stale, page_size=1000
-    )
-
-
 def in_order(
     client: AsyncClient,
     summary: pb.ExperimentSummary,
@@ -169,13 +160,15 @@ async def chronicle(
 def _parents_first(tied: list[pb.AlphaEvolveProgram]) -> list[pb.AlphaEvolveProgram]:
     if len(tied) < 2:
         return tied
-    return [tied[~n] for n in oldest_first([*map(place_of, reversed(tied))])]
-
-
-async def history(
-    client: AsyncClient, experiment: str, *, allow_stale: bool = False
-) -> list[pb.AlphaEvolveProgram]:
-    return [each async for each in chronicle(client, experiment, allow_stale=allow_stale)]
+    parents = {each.name: next(iter(each.parent_programs), "") for each in tied}
+    generations: dict[str, int] = {}
+    for name in list(parents):
+        line = []
+        while name in parents:  # Each is taken out once it is met, so even a cycle ends.
+            line.append(name)
+            name = parents.pop(name)
+        generations.update(zip(reversed(line), itertools.count(generations.get(name, -1) + 1)))
+    return sorted(tied, key=lambda each: generations[each.name])
 
 
 async def descent(
@@ -186,30 +179,3 @@ async def descent(
         return []
     line = client.list_ancestors(program, allow_stale=allow_stale, page_size=1000)
     return [each async for each in line][::-1]
-
-
-class Place(NamedTuple):
-    """All that decides where a program stands in a history."""
-
-    name: str
-    parent: str
-    created: int
-
-
-def place_of(program: pb.AlphaEvolveProgram) -> Place:
-    parent = next(iter(program.parent_programs), "")
-    return Place(program.name, parent, program.create_time.ToMicroseconds())
-
-
-def oldest_first(places: Sequence[Place]) -> list[int]:
-    """Sorts the indices of a list as the proxy gave it. Where times tie, a parent comes first."""
-    parents = {each.name: each.parent for each in places}
-    generations: dict[str, int] = {}
-    for name in list(parents):
-        line = []
-        while name in parents:  # Each is taken out once it is met, so even a cycle ends.
-            line.append(name)
-            name = parents.pop(name)
-        generations.update(zip(reversed(line), itertools.count(generations.get(name, -1) + 1)))
-    keys = [(each.created, generations[each.name]) for each in places]
-    return sorted(range(len(places) - 1, -1, -1), key=keys.__getitem__)
