@@ -125,7 +125,10 @@ class Output:
                 stream.write(data.encode())
 
     def notice(self, message: str) -> None:
-        self.stderr.print(text(message))
+        if "stderr" in vars(self):  # It may be showing progress, which must make way.
+            self.stderr.print(text(message))
+        else:
+            print(printable(message), file=self._notices, flush=True)
 
     def error(self, error: Error) -> None:
         """In an array that has begun it is the last element, so there is still one document."""
