@@ -700,7 +700,11 @@ type ListAlphaEvolveProgramsRequest struct {
 	// If upstream cannot answer, list what the proxy has stored.
 	AllowStale bool `protobuf:"varint,100,opt,name=allow_stale,json=allowStale,proto3" json:"allow_stale,omitempty"`
 	// Leave out the source code.
-	OmitContent   bool `protobuf:"varint,101,opt,name=omit_content,json=omitContent,proto3" json:"omit_content,omitempty"`
+	OmitContent bool `protobuf:"varint,101,opt,name=omit_content,json=omitContent,proto3" json:"omit_content,omitempty"`
+	// List the oldest first, and give them the ties in `order_by`.
+	OldestFirst bool `protobuf:"varint,102,opt,name=oldest_first,json=oldestFirst,proto3" json:"oldest_first,omitempty"`
+	// Only the program with this ID, or else those with this nickname, with or without its `prog-`.
+	Nickname      string `protobuf:"bytes,103,opt,name=nickname,proto3" json:"nickname,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -782,6 +786,20 @@ func (x *ListAlphaEvolveProgramsRequest) GetOmitContent() bool {
 		return x.OmitContent
 	}
 	return false
+}
+
+func (x *ListAlphaEvolveProgramsRequest) GetOldestFirst() bool {
+	if x != nil {
+		return x.OldestFirst
+	}
+	return false
+}
+
+func (x *ListAlphaEvolveProgramsRequest) GetNickname() string {
+	if x != nil {
+		return x.Nickname
+	}
+	return ""
 }
 
 // The response of ListAlphaEvolvePrograms.
@@ -1156,7 +1174,7 @@ const file_ae_grpc_v1alpha_alpha_evolve_service_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tB9\xe0A\x02\xfaA3\n" +
 	"1discoveryengine.googleapis.com/AlphaEvolveProgramR\x04name\x12$\n" +
 	"\vallow_stale\x18d \x01(\bB\x03\xe0A\x01R\n" +
-	"allowStale\"\xd2\x02\n" +
+	"allowStale\"\x9b\x03\n" +
 	"\x1eListAlphaEvolveProgramsRequest\x12T\n" +
 	"\x06parent\x18\x01 \x01(\tB<\xe0A\x02\xfaA6\n" +
 	"4discoveryengine.googleapis.com/AlphaEvolveExperimentR\x06parent\x12 \n" +
@@ -1167,7 +1185,9 @@ const file_ae_grpc_v1alpha_alpha_evolve_service_proto_rawDesc = "" +
 	"\border_by\x18\x05 \x01(\tB\x03\xe0A\x01R\aorderBy\x12$\n" +
 	"\vallow_stale\x18d \x01(\bB\x03\xe0A\x01R\n" +
 	"allowStale\x12&\n" +
-	"\fomit_content\x18e \x01(\bB\x03\xe0A\x01R\vomitContent\"\xac\x01\n" +
+	"\fomit_content\x18e \x01(\bB\x03\xe0A\x01R\vomitContent\x12&\n" +
+	"\foldest_first\x18f \x01(\bB\x03\xe0A\x01R\voldestFirst\x12\x1f\n" +
+	"\bnickname\x18g \x01(\tB\x03\xe0A\x01R\bnickname\"\xac\x01\n" +
 	"\x1fListAlphaEvolveProgramsResponse\x12\\\n" +
 	"\x15alpha_evolve_programs\x18\x01 \x03(\v2#.ae_grpc.v1alpha.AlphaEvolveProgramB\x03\xe0A\x03R\x13alphaEvolvePrograms\x12+\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tB\x03\xe0A\x03R\rnextPageToken\"\xa9\x01\n" +

@@ -156,6 +156,10 @@ export interface ListAlphaEvolveProgramsRequest {
   allowStale: boolean;
   /** Leave out the source code. */
   omitContent: boolean;
+  /** List the oldest first, and give them the ties in `order_by`. */
+  oldestFirst: boolean;
+  /** Only the program with this ID, or else those with this nickname, with or without its `prog-`. */
+  nickname: string;
 }
 
 /** The response of ListAlphaEvolvePrograms. */
@@ -1111,6 +1115,8 @@ function createBaseListAlphaEvolveProgramsRequest(): ListAlphaEvolveProgramsRequ
     orderBy: "",
     allowStale: false,
     omitContent: false,
+    oldestFirst: false,
+    nickname: "",
   };
 }
 
@@ -1136,6 +1142,12 @@ export const ListAlphaEvolveProgramsRequest: MessageFns<ListAlphaEvolveProgramsR
     }
     if (message.omitContent !== false) {
       writer.uint32(808).bool(message.omitContent);
+    }
+    if (message.oldestFirst !== false) {
+      writer.uint32(816).bool(message.oldestFirst);
+    }
+    if (message.nickname !== "") {
+      writer.uint32(826).string(message.nickname);
     }
     return writer;
   },
@@ -1209,6 +1221,22 @@ export const ListAlphaEvolveProgramsRequest: MessageFns<ListAlphaEvolveProgramsR
             message.omitContent = reader.bool();
             continue;
           }
+          case 102: {
+            if (tag !== 816) {
+              break;
+            }
+
+            message.oldestFirst = reader.bool();
+            continue;
+          }
+          case 103: {
+            if (tag !== 826) {
+              break;
+            }
+
+            message.nickname = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1233,6 +1261,8 @@ export const ListAlphaEvolveProgramsRequest: MessageFns<ListAlphaEvolveProgramsR
     message.orderBy = object.orderBy ?? "";
     message.allowStale = object.allowStale ?? false;
     message.omitContent = object.omitContent ?? false;
+    message.oldestFirst = object.oldestFirst ?? false;
+    message.nickname = object.nickname ?? "";
     return message;
   },
 };
