@@ -11,8 +11,10 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-_TURN = 0.001  # Seconds. Another call needs a dozen turns of the loop, and waits this long in each.
-_REST = 0.005  # Seconds. After an item that took this long, others get enough for a whole call.
+_TURN = 0.004  # Seconds.
+# The loop must really fall idle: writes gather for as long as it is busy, and threads need the GIL.
+_REST = 0.001
+_LONGEST_REST = 0.005  # After a long item, others get enough for a whole call.
 
 
 async def in_turns(items: Iterable[T]) -> AsyncIterator[T]:
@@ -21,5 +23,5 @@ async def in_turns(items: Iterable[T]) -> AsyncIterator[T]:
     for item in items:
         yield item
         if (held := time.perf_counter() - began) > _TURN:
-            await asyncio.sleep(_REST if held > _REST else 0)
+            await asyncio.sleep(_REST if held < 2 * _TURN else _LONGEST_REST)
             began = time.perf_counter()
