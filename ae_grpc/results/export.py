@@ -3,6 +3,7 @@
 import csv
 import functools
 import json
+import os
 import tempfile
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
@@ -18,6 +19,7 @@ from ae_grpc.results.lookup import as_json, nickname, program_as_json
 from ae_grpc.results.ranking import chronicle, why_failed
 from ae_grpc.task.files import SAVED_MARK
 
+_MOST_UNSYNCED = 4 << 20  # Bytes. The commits of a proxy on the same disk may wait for them all.
 _TEXT_COLUMNS = ("failure", "insights", "name", "parents")
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -66,11 +68,14 @@ def _mark(folder: Path) -> None:
 async def _write_lines(
     target: Path, programs: AsyncIterator[pb.AlphaEvolveProgram], summary: pb.ExperimentSummary
 ) -> int:
-    count = 0
+    count = unsynced = 0
     with target.open("w", encoding="utf-8") as file:
         async for each in programs:
-            file.write(json.dumps(program_as_json(each, summary.scoring)) + "\n")
+            unsynced += file.write(json.dumps(program_as_json(each, summary.scoring)) + "\n")
             count += 1
+            if unsynced > _MOST_UNSYNCED:
+                os.fsync(file.fileno())
+                unsynced = 0
     return count
 
 
