@@ -1,6 +1,5 @@
 """How an experiment's best score has moved."""
 
-import asyncio
 import bisect
 import math
 from collections.abc import Sequence
@@ -10,11 +9,11 @@ from ae_grpc.api.budget import tokens_of
 from ae_grpc.api.scores import measurements_of
 from ae_grpc.names import id_of
 from ae_proxy.base.database import Connection
+from ae_proxy.base.turns import in_turns
 from ae_proxy.store import catalog, experiments, results
 from ae_proxy.store.experiments import Experiment
 
 _MAX_RECORDS = 1000
-_POINTS_A_STEP = 50
 
 
 async def progress_of(
@@ -47,11 +46,9 @@ async def progress_of(
     fill(progress.last, len(timeline) - 1)
     chosen = _evenly(records, _MAX_RECORDS), _evenly(range(len(timeline)), sample_size)
     for points, numbers in zip((progress.records, progress.sample), chosen, strict=True):
-        for count, number in enumerate(numbers, 1):
+        async for number in in_turns(numbers):
+            experiments.by_id(db, experiment.id)  # It raises if that was deleted meanwhile.
             fill(points.add(), number)
-            if count % _POINTS_A_STEP == 0:
-                await asyncio.sleep(0)
-                experiments.by_id(db, experiment.id)  # It raises if that was deleted meanwhile.
     return progress
 
 

@@ -1,6 +1,5 @@
 """The programs that no other beats on every one of some metrics."""
 
-import asyncio
 import math
 import operator
 from collections.abc import Iterable, Sequence
@@ -10,13 +9,14 @@ import cachetools
 from ae_grpc import v1alpha as pb
 from ae_grpc.api.ordering import tie_break
 from ae_proxy.base.database import Connection
+from ae_proxy.base.turns import in_turns
 from ae_proxy.store import catalog, experiments, results
 from ae_proxy.store.experiments import Experiment
 from ae_proxy.store.paging import Pager, PageRequest
 
 Point = tuple[float, ...]  # Scores on which higher is better.
 
-_STEP = 2000  # Programs, or comparisons, in about a millisecond.
+_STEP = 2000  # Names that are read at once.
 
 
 class Fronts:
@@ -52,12 +52,10 @@ async def _front_of(
     """Returns each point with its program's row ID, best on the first metric first."""
     columns = [await results.scores_on(db, experiment, each) for each in metrics]
     holders: dict[Point, list[int]] = {}
-    for count, program in enumerate(columns[0] if columns else ()):
+    async for program in in_turns(columns[0] if columns else ()):
         point = tuple([column.get(program) for column in columns])
         if None not in point:
             holders.setdefault(point, []).append(program)  # type: ignore[arg-type]
-        if count % _STEP == 0:
-            await asyncio.sleep(0)
     return [(each, await _first(db, holders[each], seed)) for each in await unbeaten(holders)]
 
 
@@ -65,16 +63,11 @@ async def unbeaten(points: Iterable[Point]) -> list[Point]:
     """Takes points that all differ. In falling order, only an earlier one can beat a later one."""
     front: list[Point] = []
     stronger: Point | None = None  # The last to have beaten one, which mostly beats the next too.
-    work = 0
-    for point in sorted(points, reverse=True):
-        if (work := work + 1) > _STEP:
-            work = 0
-            await asyncio.sleep(0)
+    async for point in in_turns(sorted(points, reverse=True)):
         if stronger and all(map(operator.ge, stronger, point)):
             continue
         # On two metrics, the front's last point is its highest on the second.
         for rival in front[-1:] if len(point) <= 2 else reversed(front):
-            work += 1
             if all(map(operator.ge, rival, point)):
                 stronger = rival
                 break
@@ -87,7 +80,6 @@ async def _first(db: Connection, equals: list[int], seed: str) -> int:
     if len(equals) == 1:
         return equals[0]
     names: dict[str, int] = {}
-    for start in range(0, len(equals), _STEP):
+    async for start in in_turns(range(0, len(equals), _STEP)):
         names |= results.names_of(db, equals[start : start + _STEP])
-        await asyncio.sleep(0)
     return names[min(names, key=lambda name: tie_break(name, seed))] if names else equals[0]

@@ -1,6 +1,5 @@
 """Finding text in programs, and counting their failures by cause."""
 
-import asyncio
 import bisect
 import time
 from collections import Counter
@@ -9,13 +8,13 @@ from collections.abc import Iterator, Sequence
 from ae_grpc import v1alpha as pb
 from ae_grpc.api.scores import failure_of, insights_of, with_measurements
 from ae_proxy.base.database import Connection
+from ae_proxy.base.turns import in_turns
 from ae_proxy.store import catalog, results
 from ae_proxy.store.paging import Pager
 
 _MAX_CAUSES = 200
 _MAX_EXAMPLE = 2000
 _EXCERPT = 300
-_STEP_SECONDS = 0.002
 _PAGE_SECONDS = 0.5  # After this a page ends, however little it has.
 
 
@@ -39,11 +38,10 @@ async def search(
 ) -> pb.SearchProgramsResponse:
     """Goes back through a timeline, from where the last page ended."""
     pager = Pager(request, (request.parent, request.text, request.failed, request.cause), 2)
-    place = bisect.bisect_left(timeline, tuple(pager.after)) if pager.after else len(timeline)
+    end = bisect.bisect_left(timeline, tuple(pager.after)) if pager.after else len(timeline)
     page, size, wanted = pb.SearchProgramsResponse(), 0, request.text.encode().lower()
-    began = paused = time.monotonic()
-    while place:
-        place -= 1
+    began = time.monotonic()
+    async for place in in_turns(reversed(range(end))):
         head, source = results.stored_form(db, timeline[place][1])
         page.without_source_count += bool(wanted and not source)
         # The stored bytes hold all of the text, so most programs need no parsing.
@@ -54,13 +52,10 @@ async def search(
                 match.program.CopyFrom(with_measurements(program, scoring))
                 page.matches.append(match)
                 size += match.ByteSize()
-        now = time.monotonic()
-        if place and (pager.is_full(len(page.matches), size) or now - began > _PAGE_SECONDS):
+        late = time.monotonic() - began > _PAGE_SECONDS
+        if place and (late or pager.is_full(len(page.matches), size)):
             page.next_page_token = pager.token_after(timeline[place][:2])
             break
-        if now - paused > _STEP_SECONDS:
-            await asyncio.sleep(0)
-            paused = time.monotonic()
     return page
 
 

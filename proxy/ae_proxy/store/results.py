@@ -1,11 +1,11 @@
 """Reading all of an experiment's results, a step at a time, so that other calls go on."""
 
-import asyncio
 import math
 import sqlite3
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 
 from ae_proxy.base.database import Connection
+from ae_proxy.base.turns import in_turns
 
 _STEP = 500  # Rows, which take about a millisecond.
 _ARRIVED = """FROM events e CROSS JOIN programs p ON p.id = e.subject {join}
@@ -18,13 +18,13 @@ def scored_since(
     """Yields rows of a cursor, a creation time, a row ID, and the score or NULL."""
     join = "LEFT JOIN scores s ON s.program = p.id AND s.metric = ?4"
     query = f"SELECT e.id, p.created, p.id, s.score {_ARRIVED.format(join=join)}"
-    return _in_steps(db, query, experiment, cursor, metric)
+    return in_turns(_in_steps(db, query, experiment, cursor, metric))
 
 
 def failed_since(db: Connection, experiment: int, cursor: int) -> AsyncIterator[list[sqlite3.Row]]:
     """Likewise, with the program's head if it has failed."""
     query = f"SELECT e.id, p.created, p.id, iif(p.failed, p.head, NULL) {_ARRIVED.format(join='')}"
-    return _in_steps(db, query, experiment, cursor)
+    return in_turns(_in_steps(db, query, experiment, cursor))
 
 
 async def scores_on(db: Connection, experiment: int, metric: str) -> dict[int, float]:
@@ -33,15 +33,17 @@ async def scores_on(db: Connection, experiment: int, metric: str) -> dict[int, f
         AND {} ORDER BY score DESC, program DESC LIMIT ?5"""
     # SQLite would not enter the index by both columns of `(score, program) < (?, ?)`.
     equal, lower = query.format("score = ?3 AND program < ?4"), query.format("score < ?3")
+
+    def batches() -> Iterator[list[sqlite3.Row]]:
+        place = experiment, metric, math.inf, 0, 4 * _STEP
+        while rows := db.rows(equal, *place) or db.rows(lower, *place):
+            yield rows
+            place = experiment, metric, rows[-1]["score"], rows[-1]["program"], 4 * _STEP
+
     found: dict[int, float] = {}
-    program, score = 0, math.inf
-    while True:
-        place = experiment, metric, score, program, 4 * _STEP
-        if not (rows := db.rows(equal, *place) or db.rows(lower, *place)):
-            return found
+    async for rows in in_turns(batches()):
         found.update(rows)  # type: ignore[arg-type]
-        program, score = rows[-1]
-        await asyncio.sleep(0)
+    return found
 
 
 def names_of(db: Connection, programs: Sequence[int]) -> dict[str, int]:
@@ -63,10 +65,9 @@ def token_marks(db: Connection, experiment: int) -> list[tuple[int, int]]:
     return [(row["programs"], row["tokens"]) for row in db.rows(query, experiment)]
 
 
-async def _in_steps(
+def _in_steps(
     db: Connection, query: str, experiment: int, cursor: int, *more: object
-) -> AsyncIterator[list[sqlite3.Row]]:
+) -> Iterator[list[sqlite3.Row]]:
     while rows := db.rows(query, experiment, cursor, _STEP, *more):
         yield rows
         cursor = rows[-1][0]
-        await asyncio.sleep(0)
