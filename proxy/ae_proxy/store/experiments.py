@@ -287,7 +287,7 @@ def set_budget(tx: Transaction, experiment: int, budget: pb.Budget) -> None:
 def with_limits(db: Connection) -> list[Experiment]:
     """Returns those that have a budget, and have begun and not ended or stopped."""
     query = f"""SELECT * FROM experiments WHERE budget IS NOT NULL AND stop IS NULL
-        AND state NOT IN ({ExperimentState.CREATED}, {", ".join(map(str, ENDED))})"""
+        AND state != {ExperimentState.CREATED} AND NOT {_HAS_ENDED}"""
     return [*map(Experiment, db.rows(query))]
 
 

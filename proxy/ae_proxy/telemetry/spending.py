@@ -23,9 +23,7 @@ class Spending:
         self._highest: LRUCache[int, _Usage] = LRUCache(10_000)
 
     def note(self, stored: Experiment, stats: pb.AlphaEvolveExperimentStats) -> None:
-        # The seed, and the programs of an earlier run, cost nothing.
-        given = 1 + (stored.continuation.inherited_count if stored.continuation else 0)
-        free = (0, 0, given)
+        free = (0, 0, stored.given_programs)
         before = _most(_usage(stored.resource.stats), self._highest.get(stored.id, free), free)
         self._highest[stored.id] = now = _most(before, _usage(stats))
         read, written, candidates = (new - old for new, old in zip(now, before, strict=True))
