@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import cachetools
 
@@ -16,7 +17,7 @@ from ae_proxy.store.paging import Pager, PageRequest
 
 Point = tuple[float, ...]  # Scores on which higher is better.
 
-_STEP = 2000  # Names that are read at once.
+_STEP = 2000  # Programs that are dealt with at once.
 
 
 class Fronts:
@@ -51,11 +52,18 @@ async def _front_of(
 ) -> list[tuple[Point, int]]:
     """Returns each point with its program's row ID, best on the first metric first."""
     columns = [await results.scores_on(db, experiment, each) for each in metrics]
+    programs = [*columns[0]] if columns else []
     holders: dict[Point, list[int]] = {}
-    async for program in in_turns(columns[0] if columns else ()):
-        point = tuple([column.get(program) for column in columns])
-        if None not in point:
-            holders.setdefault(point, []).append(program)  # type: ignore[arg-type]
+    strong: Point = ()  # The highest so far on the last metric. It rules most others out at once.
+    async for start in in_turns(range(0, len(programs), _STEP)):
+        some = programs[start : start + _STEP]
+        points: Iterable[Any] = zip(*(map(each.get, some) for each in columns), strict=True)
+        for program, point in zip(some, points, strict=True):
+            if None in point or (strong > point and all(map(operator.ge, strong, point))):
+                continue
+            holders.setdefault(point, []).append(program)
+            if not strong or point[-1] > strong[-1]:
+                strong = point
     return [(each, await _first(db, holders[each], seed)) for each in await unbeaten(holders)]
 
 
