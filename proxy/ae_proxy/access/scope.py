@@ -42,13 +42,12 @@ class Scope:
     def labels_for(self, asked: Labels, present: Labels | None = None) -> dict[str, str]:
         """Adds the labels that the caller's token is bound to, and refuses another team's."""
         own = own_token()
-        if not has_labels(labels := {**(present or {}), **own.labels, **asked}, own.labels):
+        unasked = {**(present or {}), **own.labels}
+        if not has_labels(labels := {**unasked, **asked}, own.labels):
             raise out_of_scope("other values of its labels")
         check_labels(labels)
         for other in self._tokens().values() if is_bound(own) else ():
-            newly = has_labels(labels, other.labels) and not has_labels(
-                {**(present or {}), **own.labels}, other.labels
-            )
+            newly = has_labels(labels, other.labels) and not has_labels(unasked, other.labels)
             if newly and _would_work_for_a_stranger(other, own):
                 raise out_of_scope(f"{spell_labels(other.labels)}, which is another team's")
         return labels

@@ -8,7 +8,6 @@ from typing import Any
 import cachetools
 
 from ae_grpc import v1alpha as pb
-from ae_grpc.api.ordering import tie_break
 from ae_proxy.base.database import Connection
 from ae_proxy.base.turns import in_turns
 from ae_proxy.store import catalog, experiments, results
@@ -53,7 +52,8 @@ async def _front_of(
     """Returns each point with its program's row ID, best on the first metric first."""
     columns = [await results.scores_on(db, experiment, each) for each in metrics]
     programs = [*columns[0]] if columns else []
-    holders: dict[Point, list[int]] = {}
+    holders: dict[Point, int] = {}
+    seed_row = catalog.row_id_of(db, seed)
     strong: Point = ()  # The highest so far on the last metric. It rules most others out at once.
     async for start in in_turns(range(0, len(programs), _STEP)):
         some = programs[start : start + _STEP]
@@ -61,10 +61,11 @@ async def _front_of(
         for program, point in zip(some, points, strict=True):
             if None in point or (strong > point and all(map(operator.ge, strong, point))):
                 continue
-            holders.setdefault(point, []).append(program)
+            if point not in holders or program == seed_row:  # Equals come in their tie's order.
+                holders[point] = program
             if not strong or point[-1] > strong[-1]:
                 strong = point
-    return [(each, await _first(db, holders[each], seed)) for each in await unbeaten(holders)]
+    return [(each, holders[each]) for each in await unbeaten(holders)]
 
 
 async def unbeaten(points: Iterable[Point]) -> list[Point]:
@@ -82,12 +83,3 @@ async def unbeaten(points: Iterable[Point]) -> list[Point]:
         else:
             front.append(point)
     return front
-
-
-async def _first(db: Connection, equals: list[int], seed: str) -> int:
-    if len(equals) == 1:
-        return equals[0]
-    names: dict[str, int] = {}
-    async for start in in_turns(range(0, len(equals), _STEP)):
-        names |= results.names_of(db, equals[start : start + _STEP])
-    return names[min(names, key=lambda name: tie_break(name, seed))] if names else equals[0]

@@ -9,7 +9,7 @@ from ae_grpc import v1alpha as pb
 from ae_grpc.api.scores import failure_of, insights_of, with_measurements
 from ae_proxy.base.database import Connection
 from ae_proxy.base.turns import in_turns
-from ae_proxy.store import catalog, results
+from ae_proxy.store import catalog
 from ae_proxy.store.paging import Pager
 
 _MAX_CAUSES = 200
@@ -42,7 +42,7 @@ async def search(
     page, size, wanted = pb.SearchProgramsResponse(), 0, request.text.encode().lower()
     began = time.monotonic()
     async for place in in_turns(reversed(range(end))):
-        head, source = results.stored_form(db, timeline[place][1])
+        head, source = catalog.stored_form(db, timeline[place][1])
         page.without_source_count += bool(wanted and not source)
         # The stored bytes hold all of the text, so most programs need no parsing.
         if head and (wanted in head.lower() or wanted in (source or b"").lower()):

@@ -70,6 +70,12 @@ def by_id(db: Connection, program: int) -> pb.AlphaEvolveProgram:
     return fill(pb.AlphaEvolveProgram(), *row)
 
 
+def stored_form(db: Connection, program: int) -> tuple[bytes, bytes | None]:
+    """Returns a program's head and its source, or nothing of one that has been deleted."""
+    row = db.row(f"{_WITH_SOURCE} WHERE id = ?", program)
+    return (row[0], row[1]) if row else (b"", None)
+
+
 def head_of(db: Connection, program: int) -> pb.AlphaEvolveProgram:
     """Returns a program without its source."""
     return pb.AlphaEvolveProgram.FromString(

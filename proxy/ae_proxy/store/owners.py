@@ -69,7 +69,6 @@ def keep_usage(tx: Transaction, doomed: Experiment) -> None:
         return
     total = map(sum, zip(past_usage(tx, doomed.owner), used_by(doomed), strict=True))
     tx.run("REPLACE INTO past_usage VALUES (?, ?, ?, ?)", doomed.owner, *total)
-    tx.run("UPDATE experiments SET owner = '' WHERE id = ?", doomed.id)
 
 
 def past_usage(db: Connection, owner: str) -> Used:

@@ -2,7 +2,7 @@
 
 import math
 import sqlite3
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator
 
 from ae_proxy.base.database import Connection
 from ae_proxy.base.turns import in_turns
@@ -28,35 +28,18 @@ def failed_since(db: Connection, experiment: int, cursor: int) -> AsyncIterator[
 
 
 async def scores_on(db: Connection, experiment: int, metric: str) -> dict[int, float]:
-    """Returns them by row ID, highest first."""
-    query = """SELECT program, score FROM scores WHERE experiment = ?1 AND metric = ?2
-        AND {} ORDER BY score DESC, program DESC LIMIT ?5"""
-    # SQLite would not enter the index by both columns of `(score, program) < (?, ?)`.
-    equal, lower = query.format("score = ?3 AND program < ?4"), query.format("score < ?3")
+    """Returns them by row ID, in the order of their index: highest first, and equals by name."""
+    query = """SELECT program, score, tie_break FROM scores WHERE experiment = ?1 AND metric = ?2
+        AND {} ORDER BY score DESC, tie_break LIMIT ?5"""
+    equal, lower = query.format("score = ?3 AND tie_break > ?4"), query.format("score < ?3")
 
     def batches() -> Iterator[list[sqlite3.Row]]:
-        place = experiment, metric, math.inf, 0, 4 * _STEP
+        place = experiment, metric, math.inf, "", 4 * _STEP
         while rows := db.rows(equal, *place) or db.rows(lower, *place):
             yield rows
-            place = experiment, metric, rows[-1]["score"], rows[-1]["program"], 4 * _STEP
+            place = experiment, metric, rows[-1]["score"], rows[-1]["tie_break"], 4 * _STEP
 
-    found: dict[int, float] = {}
-    async for rows in in_turns(batches()):
-        found.update(rows)  # type: ignore[arg-type]
-    return found
-
-
-def names_of(db: Connection, programs: Sequence[int]) -> dict[str, int]:
-    query = f"SELECT name, id FROM programs WHERE id IN ({', '.join(map(str, programs))})"
-    return {row["name"]: row["id"] for row in db.rows(query)}
-
-
-def stored_form(db: Connection, program: int) -> tuple[bytes, bytes | None]:
-    """Returns a program's head and its source, or nothing of one that has been deleted."""
-    row = db.row(
-        "SELECT head, content FROM programs LEFT JOIN sources ON program = id WHERE id = ?", program
-    )
-    return (row[0], row[1]) if row else (b"", None)
+    return {row[0]: row[1] async for rows in in_turns(batches()) for row in rows}
 
 
 def token_marks(db: Connection, experiment: int) -> list[tuple[int, int]]:
