@@ -41,6 +41,10 @@ def seconds_in(span: Duration) -> float:
     return span.seconds + span.nanos / 1e9
 
 
+def first_parent(program: pb.AlphaEvolveProgram) -> str:
+    return next(iter(program.parent_programs), "")
+
+
 def texts_of(content: pb.AlphaEvolveProgramContent) -> dict[str, str]:
     return {file.path: file.content for file in content.files}
 

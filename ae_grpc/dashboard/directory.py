@@ -12,7 +12,7 @@ from ae_grpc.client.aio import AsyncClient
 from ae_grpc.dashboard.status import heading, status
 from ae_grpc.dashboard.views import View, key_of
 from ae_grpc.errors import Error
-from ae_grpc.results.lookup import find_experiment, list_experiments
+from ae_grpc.results.lookup import find_experiment, known_experiments, list_experiments
 
 T = TypeVar("T")
 
@@ -109,9 +109,9 @@ class Directory:
         if client.engine:
             with contextlib.suppress(Error, TimeoutError):
                 await asyncio.wait_for(asyncio.shield(self._upstream.ask(_SELDOM)), _LIST_PATIENCE)
-        found = [e async for e in client.list_known_experiments(client.engine, page_size=1000)]
+        found = await known_experiments(client)
         self._names |= {key_of(each.name): each.name for each in found}
-        return sorted(found, key=lambda each: each.create_time.ToMicroseconds(), reverse=True)
+        return found
 
     def _summary(self, name: str) -> _Shared[pb.ExperimentSummary]:
         if name not in self._summaries:

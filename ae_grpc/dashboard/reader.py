@@ -1,9 +1,8 @@
 """The page's questions about one experiment. No answer grows with the number of its programs."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 from ae_grpc import v1alpha as pb
 from ae_grpc.api.text import printable
@@ -13,8 +12,7 @@ from ae_grpc.dashboard.views import View
 from ae_grpc.errors import InvalidArgumentError
 from ae_grpc.names import ProgramName
 from ae_grpc.results.attempts import HEADINGS, generator_rows
-
-T = TypeVar("T")
+from ae_grpc.results.ranking import take
 
 SAMPLE_SIZE = 2000  # More dots would only hide each other.
 _LEADERS = 20
@@ -53,12 +51,12 @@ class Reader:
             allow_stale=self.allow_stale,
             page_size=_LEADERS,
         )
-        return self._entries(await _first(_LEADERS, ranked))
+        return self._entries(await take(_LEADERS, ranked))
 
     async def front(self, metrics: Sequence[int]) -> list[View]:
         names = [*map(self._metric, metrics)]
         front = self.client.list_pareto_front(self.name, names, allow_stale=self.allow_stale)
-        return self._entries(await _first(_FRONT, front))
+        return self._entries(await take(_FRONT, front))
 
     async def failures(self) -> View:
         if not self.summary.failed_count:  # The proxy would look at every result to say so.
@@ -105,7 +103,7 @@ class Reader:
             allow_stale=self.allow_stale,
             page_size=_LINE + 1,
         )
-        found = await _first(_LINE + 1, line)
+        found = await take(_LINE + 1, line)
         return {"line": self._entries(found[:_LINE][::-1]), "cut": len(found) > _LINE}
 
     async def attempts(self, program: str) -> list[View]:
@@ -127,13 +125,13 @@ class Reader:
         }
         undelivered = await asyncio.gather(
             *(
-                _first(_UNDER_WAY, client.list_submissions(self.name, state=state))
+                take(_UNDER_WAY, client.list_submissions(self.name, state=state))
                 for state, count in counts.items()
                 if count
             )
         )
         return {
-            "leases": [*map(views.lease, await _first(_UNDER_WAY, client.list_leases(self.name)))],
+            "leases": [*map(views.lease, await take(_UNDER_WAY, client.list_leases(self.name)))],
             "undelivered": [views.submission(each) for some in undelivered for each in some],
         }
 
@@ -145,12 +143,3 @@ class Reader:
         if place and place >= len(metrics):
             raise InvalidArgumentError(f"The experiment has only {len(metrics)} metrics.")
         return metrics[place].name if metrics else ""
-
-
-async def _first(count: int, items: AsyncIterator[T]) -> list[T]:
-    found = []
-    async for each in items:
-        found.append(each)
-        if len(found) == count:
-            break
-    return found

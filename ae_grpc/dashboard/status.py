@@ -10,6 +10,7 @@ from ae_grpc.dashboard import views
 from ae_grpc.dashboard.views import View
 from ae_grpc.names import id_of
 from ae_grpc.results.lookup import nickname
+from ae_grpc.results.winner import leader_of
 from ae_grpc.task.settings import level_of
 
 _TONES = {"RUNNING": "good", "COMPLETED": "done", "FAILED": "bad", "HELD UP": "bad"}
@@ -63,10 +64,7 @@ def status(summary: pb.ExperimentSummary) -> View:
 
 def featured(summary: pb.ExperimentSummary) -> str:
     """Returns the program to show first: the verified winner, or else the search's best."""
-    verification = summary.verification
-    if verification.confirmed and not verification.outdated:
-        return verification.program
-    return summary.best.program.name or summary.seed.program.name
+    return leader_of(summary) or summary.seed.program.name
 
 
 def _is_running(summary: pb.ExperimentSummary) -> bool:

@@ -36,7 +36,7 @@ async def list_experiments(
 
     `notify` hears of sessions that cannot be read.
     """
-    stored = functools.partial(_known, client, owner, labels)
+    stored = functools.partial(known_experiments, client, owner, labels)
     if client.engine:
         unreachable: list[str] = []
         everywhere = SessionName.under(client.engine, ANY)
@@ -80,7 +80,7 @@ async def find_experiment(client: AsyncClient, wanted: str) -> ExperimentName:
     """
     if "/" in wanted:
         return ExperimentName(wanted)
-    for ask in (_known, list_experiments) if client.engine else (_known,):
+    for ask in (known_experiments, list_experiments) if client.engine else (known_experiments,):
         names = [ExperimentName(each.name) for each in await ask(client)]
         if found := _only(wanted, names) if wanted else next(iter(names), None):
             return found
@@ -137,7 +137,9 @@ async def find_program(client: AsyncClient, wanted: str, experiment: str = "") -
     if experiment:
         places: list[str] = [await find_experiment(client, experiment)]
     else:
-        places = [each.name for each in await _known(client) or await list_experiments(client)]
+        places = [
+            each.name for each in await known_experiments(client) or await list_experiments(client)
+        ]
     trouble = None
     for place in places:
         try:
@@ -162,9 +164,10 @@ async def _program_in(client: AsyncClient, experiment: str, wanted: str) -> str 
     return _only(wanted, [each.name async for each in programs])
 
 
-async def _known(
+async def known_experiments(
     client: AsyncClient, owner: str = "", labels: Labels | None = None
 ) -> list[pb.AlphaEvolveExperiment]:
+    """Returns those that the proxy has seen, newest first. Upstream is not asked."""
     found = client.list_known_experiments(client.engine, owner=owner, labels=labels, page_size=1000)
     return _newest_first([each async for each in found])
 

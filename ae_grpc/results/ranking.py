@@ -3,10 +3,10 @@
 import itertools
 from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, TypeVar
 
 from ae_grpc import v1alpha as pb
-from ae_grpc.api.fields import ProgramState
+from ae_grpc.api.fields import ProgramState, first_parent
 from ae_grpc.api.ordering import SortKey, parse_order, require_known, spell_order, tie_break
 from ae_grpc.api.scores import (
     failure_of,
@@ -17,6 +17,8 @@ from ae_grpc.api.scores import (
 )
 from ae_grpc.client.aio import AsyncClient
 from ae_grpc.errors import ApiError, Error
+
+T = TypeVar("T")
 
 
 def metrics_of(scoring: pb.Scoring, scores: Iterable[Iterable[str]]) -> list[str]:
@@ -50,13 +52,18 @@ async def best_programs(
     client: AsyncClient, experiment: str, metric: str, top: int, *, allow_stale: bool = False
 ) -> list[pb.AlphaEvolveProgram]:
     """Returns up to `top` programs, best first. Failures are never among them."""
-    best: list[pb.AlphaEvolveProgram] = []
     ranked = client.list_best_programs(experiment, metric, page_size=top, allow_stale=allow_stale)
-    async for each in ranked:
-        best.append(each.program)
-        if len(best) == top:
+    return [each.program for each in await take(top, ranked)]
+
+
+async def take(count: int, items: AsyncIterator[T]) -> list[T]:
+    """Returns the first so many, and asks for no further page."""
+    found = []
+    async for each in items:
+        found.append(each)
+        if len(found) == count:
             break
-    return best
+    return found
 
 
 @dataclass(frozen=True)
@@ -160,7 +167,7 @@ async def chronicle(
 def _parents_first(tied: list[pb.AlphaEvolveProgram]) -> list[pb.AlphaEvolveProgram]:
     if len(tied) < 2:
         return tied
-    parents = {each.name: next(iter(each.parent_programs), "") for each in tied}
+    parents = {each.name: first_parent(each) for each in tied}
     generations: dict[str, int] = {}
     for name in list(parents):
         line = []

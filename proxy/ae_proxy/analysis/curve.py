@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from ae_grpc import v1alpha as pb
 from ae_grpc.api.budget import tokens_of
+from ae_grpc.api.fields import first_parent
 from ae_grpc.api.scores import measurements_of
 from ae_grpc.names import id_of
 from ae_proxy.base.database import Connection
@@ -38,7 +39,7 @@ async def progress_of(
         created, row_id, _ = timeline[number]
         program = catalog.head_of(db, row_id)
         point.program_id, point.number = id_of(program.name), number
-        point.parent_id = id_of(next(iter(program.parent_programs), ""))
+        point.parent_id = id_of(first_parent(program))
         point.seconds = max(0, created - timeline[0][0]) / 1e6 if timeline[0][0] else 0
         point.tokens = _between(marks, number + 1)
         point.measurements.extend(measurements_of(program, scoring))

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from ae_grpc import v1alpha as pb
+from ae_grpc.api.fields import first_parent
 from ae_grpc.api.scores import with_measurements
 from ae_proxy.base.database import Connection
 from ae_proxy.base.turns import in_turns
@@ -20,7 +21,7 @@ class Descent:
         self._experiment = experiment
         origin = experiments.origin_of(db, experiment.id) or pb.Origin()
         self._inherited = {each.program.name: each for each in origin.ancestors}
-        self._parents = {name: _parent(each.program) for name, each in self._inherited.items()}
+        self._parents = {name: first_parent(each.program) for name, each in self._inherited.items()}
 
     def names(self, name: str) -> Iterator[str]:
         """Yields a program and its first parents. It ends at one that is unknown, or in a cycle."""
@@ -30,7 +31,7 @@ class Descent:
             if name not in self._parents:
                 if not (head := self._head(name)):
                     return
-                self._parents[name] = _parent(head)
+                self._parents[name] = first_parent(head)
             yield name
             name = self._parents[name]
 
@@ -57,7 +58,3 @@ class Descent:
     def _head(self, name: str) -> pb.AlphaEvolveProgram | None:
         is_ours = name.startswith(f"{self._experiment.name}/")
         return catalog.head_by_name(self._db, name) if is_ours else None
-
-
-def _parent(program: pb.AlphaEvolveProgram) -> str:
-    return next(iter(program.parent_programs), "")
